@@ -1,0 +1,226 @@
+//! The bodies of the HTTP API.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    ids::{Name, RunId, TaskId},
+    message::Worker,
+    price::Usage,
+    repo::{Entry, Repo},
+    spec::{Budget, Spec},
+    status::{Pause, Reason, Status},
+    units::Usd,
+};
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Campaign {
+    pub name: Name,
+    pub state: State,
+    pub pause: Option<Pause>,
+    /// False if the campaign has no `verify`: its successes were checked by nothing.
+    pub verified: bool,
+    pub fingerprint: String,
+    pub models: Vec<String>,
+    pub budget: Budget,
+    pub tasks: usize,
+    pub counts: BTreeMap<Status, usize>,
+    /// Everything spent under this name, by earlier runs and specs too.
+    pub tokens: Tokens,
+    /// Absent if a model has no price.
+    pub cost_usd: Option<Usd>,
+    #[schemars(with = "String")]
+    pub created_at: Timestamp,
+    /// Who did what, oldest first.
+    pub history: Vec<Act>,
+}
+
+impl Campaign {
+    pub fn count(&self, wanted: impl Fn(Status) -> bool) -> usize {
+        self.counts.iter().filter(|(status, _)| wanted(**status)).map(|(_, count)| count).sum()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Running,
+    /// Paused, with runs still on their way to a checkpoint.
+    Pausing,
+    Paused,
+    /// Every task has ended or is blocked.
+    Finished,
+}
+
+impl std::fmt::Display for State {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Act {
+    #[schemars(with = "String")]
+    pub at: Timestamp,
+    /// The name of the token.
+    pub by: String,
+    pub what: String,
+}
+
+/// `input` includes `cached_input`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Tokens {
+    pub input: u64,
+    pub cached_input: u64,
+    pub output: u64,
+    pub total: u64,
+}
+
+impl From<Usage> for Tokens {
+    fn from(usage: Usage) -> Self {
+        Self { input: usage.input, cached_input: usage.cached_input, output: usage.output, total: usage.total() }
+    }
+}
+
+/// A task and its latest run. This is also `metadata.json`.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Task {
+    pub task_id: TaskId,
+    pub run_id: Option<RunId>,
+    pub campaign: Name,
+    /// The repository as it was given.
+    pub repo: String,
+    pub source: Repo,
+    pub base_commit: Option<String>,
+    /// The instruction or the script, up to 2,000 bytes of it.
+    pub task: String,
+    pub model: Option<String>,
+    pub status: Status,
+    pub reason: Option<Reason>,
+    pub detail: Option<String>,
+    /// Whether the patch passed `verify` on a clean checkout.
+    pub verified: bool,
+    #[schemars(with = "Option<String>")]
+    pub started_at: Option<Timestamp>,
+    #[schemars(with = "Option<String>")]
+    pub finished_at: Option<Timestamp>,
+    pub steps: u64,
+    pub files_changed: u64,
+    pub tokens: Tokens,
+    /// Absent if the model has no price.
+    pub cost_usd: Option<Usd>,
+    pub fingerprint: String,
+    pub artifacts: Vec<String>,
+    pub earlier_runs: Vec<RunId>,
+}
+
+pub const PATCH: &str = "change.patch";
+pub const EVENTS: &str = "events.jsonl";
+
+/// What submitting a spec did.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Submitted {
+    pub campaign: Campaign,
+    pub added: usize,
+    /// Tasks that had begun under another spec, and start again.
+    pub restarted: usize,
+    /// Tasks whose result stands.
+    pub kept: usize,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Submitting {
+    /// The spec lists only some of the campaign's repositories: keep showing the others' results.
+    pub partial: bool,
+}
+
+/// One repository for the campaign `spec.name`, which is made if there is none. `spec.repos` stays empty.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewTask {
+    pub repo: Entry<Repo>,
+    pub spec: Spec,
+}
+
+/// Some of a campaign's tasks: those that match every list that is not empty.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Selection {
+    /// Task ids or repositories.
+    pub tasks: Vec<String>,
+    pub statuses: Vec<Status>,
+    pub reasons: Vec<Reason>,
+    /// For a retry: fetch the ref again, in place of the pinned base commit.
+    pub latest: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Affected {
+    pub tasks: usize,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Paging {
+    /// The `next` of the page before.
+    pub after: Option<String>,
+    /// 100 unless set; at most 1,000.
+    pub limit: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct TaskQuery {
+    pub campaign: Option<Name>,
+    pub status: Option<Status>,
+    /// The `next` of the page before.
+    pub after: Option<String>,
+    /// 100 unless set; at most 1,000.
+    pub limit: Option<u32>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "{T}Page")]
+pub struct Page<T> {
+    pub items: Vec<T>,
+    pub next: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Following {
+    /// The `next` of the answer before. From 0, every task is sent.
+    pub after: u64,
+    /// How long to wait for a change, at most 30,000.
+    pub wait_ms: u32,
+}
+
+/// A campaign now, and up to 1,000 of its tasks that changed.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Events {
+    pub campaign: Campaign,
+    pub tasks: Vec<Task>,
+    pub next: u64,
+    /// Whether further changes are waiting.
+    pub more: bool,
+    pub workers: Vec<Worker>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct WhichRun {
+    /// One of the task's `earlier_runs`. The latest run unless set.
+    pub run: Option<RunId>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Problem {
+    pub error: String,
+    /// The key of the spec that is at fault.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+}

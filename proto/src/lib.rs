@@ -1,0 +1,21 @@
+//! What crosses the wire or is stored, and the NATS layout that carries it.
+
+pub mod api;
+pub mod bus;
+pub mod config;
+pub mod event;
+pub mod ids;
+pub mod log;
+pub mod message;
+pub mod model;
+pub mod phase;
+pub mod price;
+pub mod repo;
+pub mod spec;
+pub mod status;
+pub mod text;
+pub mod units;
+
+/// The format of every stored record and message. Raise it, and add a migration and a fixture,
+/// when an older release could no longer read what this one writes.
+pub const FORMAT: u32 = 1;

@@ -1,0 +1,257 @@
+//! What workers and the coordinator say to each other. Any message may arrive twice.
+
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use crate::{
+    ids::{Name, RunId},
+    model::Identity,
+    price::Usage,
+    repo::Repo,
+    spec::{Budget, Work},
+    status::{Failure, Pause, Status},
+};
+
+/// The message on the task queue. A run that was handed back is queued again with the next `ticket`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Queued {
+    pub run: RunId,
+    pub ticket: u64,
+}
+
+/// A request to the coordinator, and the type of its answer.
+pub trait Ask: Clone + Into<Request> {
+    type Answer: Serialize + DeserializeOwned;
+}
+
+macro_rules! requests {
+    ($($name:ident -> $answer:ty),* $(,)?) => {
+        #[derive(Clone, Debug, Serialize, Deserialize)]
+        #[serde(rename_all = "snake_case")]
+        pub enum Request {
+            $($name($name)),*
+        }
+        $(
+            impl From<$name> for Request {
+                fn from(request: $name) -> Self {
+                    Self::$name(request)
+                }
+            }
+            impl Ask for $name {
+                type Answer = $answer;
+            }
+        )*
+    };
+}
+
+requests! {
+    Claim -> Claimed,
+    GetWork -> Option<Arc<Work>>,
+    WantPermit -> Decision,
+    Settle -> (),
+    Leave -> bool,
+    Finish -> bool,
+    Heartbeat -> Orders,
+}
+
+/// A worker's hold on a run. Only the latest epoch can spend or report.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Hold {
+    pub run: RunId,
+    pub epoch: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Claim {
+    pub queued: Queued,
+    pub worker: String,
+    /// How often NATS has delivered the message. A later delivery wins.
+    pub delivery: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Claimed {
+    Go(Box<Assignment>),
+    /// The message is out of date: take it off the queue.
+    Stale,
+    /// Another worker has the same message: leave it alone.
+    Superseded,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Assignment {
+    pub hold: Hold,
+    pub campaign: Name,
+    /// The campaign's part of the store.
+    pub scope: String,
+    pub fingerprint: String,
+    pub repo: Repo,
+    pub base_commit: Option<String>,
+    pub model: Option<Identity>,
+    pub budget: Budget,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GetWork {
+    pub campaign: Name,
+    pub fingerprint: String,
+}
+
+/// One model call of a run. Later calls have greater ids.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct CallId {
+    pub epoch: u64,
+    pub number: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct WantPermit {
+    pub run: RunId,
+    pub call: CallId,
+    /// The prompt has no more tokens than this. Money is reserved on it.
+    pub input_bound: u64,
+    /// The prompt has about this many. Rates are paced on it.
+    pub input_estimate: u64,
+    /// The most output that is of use.
+    pub output_wanted: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Decision {
+    Granted(Permit),
+    /// Ask again; the place in line is kept.
+    Wait,
+    /// Hand the run back: its campaign is paused, or the money is kept for runs that are further on.
+    Yield,
+    /// The run's own cap has no room for the call.
+    RunCap {
+        spent: u64,
+        cap: u64,
+    },
+    Superseded,
+}
+
+/// Leave for one model call, with its worst case reserved.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Permit {
+    pub call: CallId,
+    pub output_limit: u64,
+    /// How many calls the model has answered, fleet-wide. It tells an outage from a bad request.
+    pub served: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Settlement {
+    pub call: CallId,
+    pub charge: Charge,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Charge {
+    Used(Usage),
+    /// The provider may have billed anything up to the reservation.
+    Unknown,
+    /// The call was never sent, or the provider refused it.
+    Nothing,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Settle {
+    pub run: RunId,
+    pub settlement: Settlement,
+    pub signal: Signal,
+}
+
+/// What a call showed of the provider's state.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Signal {
+    pub health: Health,
+    pub retry_after_ms: Option<u64>,
+    pub requests: Allowance,
+    pub tokens: Allowance,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Health {
+    #[default]
+    Unknown,
+    Answered,
+    Throttled,
+    Down,
+}
+
+/// One limit, as the provider's headers gave it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Allowance {
+    pub limit: Option<u64>,
+    pub remaining: Option<u64>,
+    pub reset_ms: Option<u64>,
+}
+
+/// Hands a run back unfinished. The answer says whether the hold was still good.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Leave {
+    pub hold: Hold,
+    /// Set when no task of the campaign could pass.
+    pub pause: Option<Pause>,
+}
+
+/// Reports a run's end. The answer says whether the hold was still good.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Finish {
+    pub hold: Hold,
+    pub outcome: Outcome,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Outcome {
+    /// Absent for a success.
+    pub failure: Option<Failure>,
+    pub base_commit: Option<String>,
+    pub steps: u64,
+    pub files_changed: u64,
+    /// Whether the campaign's `baseline` ran and passed.
+    pub baseline_passed: bool,
+}
+
+impl Outcome {
+    pub fn status(&self) -> Status {
+        self.failure.as_ref().map_or(Status::Success, |failure| failure.reason.status())
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Heartbeat {
+    pub worker: Worker,
+    pub holds: Vec<Hold>,
+    pub verifying: Vec<RunId>,
+    /// The worker's last word.
+    pub gone: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Worker {
+    pub id: String,
+    pub version: String,
+    pub slots: usize,
+    pub busy: usize,
+    pub draining: bool,
+    /// Why it takes no tasks.
+    pub fault: Option<String>,
+    /// Slow work that holds runs up, such as pulling an image.
+    pub activity: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Orders {
+    /// Cancelled or superseded.
+    pub abandon: Vec<Hold>,
+    /// To be stopped now, and resumed later.
+    pub hand_back: Vec<Hold>,
+}
