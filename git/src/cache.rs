@@ -1,0 +1,198 @@
+//! Fetched repositories, one folder for each address. Processes may share the cache.
+
+use std::{
+    fs::{self, File, TryLockError},
+    io,
+    path::{Path, PathBuf},
+    time::{Duration, SystemTime},
+};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use muster_proto::{
+    ids::digest,
+    repo::Repo,
+    status::{Failure, Reason},
+};
+use secrecy::{ExposeSecret, SecretString};
+
+use crate::{Error, Snapshot, command::Git};
+
+const FETCH_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+/// Git has no exit codes for these, so its English messages are all there is to go by.
+const LASTING_FAULTS: &[(&str, Reason)] = &[
+    ("couldn't find remote ref HEAD", Reason::EmptyRepository),
+    ("couldn't find remote ref", Reason::RefNotFound),
+    ("not our ref", Reason::RefNotFound),
+    ("unadvertised object", Reason::RefNotFound),
+    ("invalid refspec", Reason::RefNotFound),
+    ("does not appear to be a git repository", Reason::RepositoryUnavailable),
+    ("not found", Reason::RepositoryUnavailable),
+    ("Authentication failed", Reason::RepositoryUnavailable),
+    ("could not read Username", Reason::RepositoryUnavailable),
+    ("could not read Password", Reason::RepositoryUnavailable),
+    ("Permission denied", Reason::RepositoryUnavailable),
+    ("Host key verification failed", Reason::RepositoryUnavailable),
+    ("dubious ownership", Reason::RepositoryUnavailable),
+    ("mismatched algorithms", Reason::RepositoryUnavailable),
+    ("returned error: 30", Reason::RepositoryUnavailable),
+    ("returned error: 401", Reason::RepositoryUnavailable),
+    ("returned error: 403", Reason::RepositoryUnavailable),
+];
+
+/// A forge's read token, for addresses under `url`.
+pub struct Credential {
+    pub url: String,
+    pub token: SecretString,
+}
+
+pub struct Cache {
+    root: PathBuf,
+    credentials: Vec<Credential>,
+}
+
+impl Cache {
+    pub fn new(root: &Path, credentials: Vec<Credential>) -> io::Result<Self> {
+        fs::create_dir_all(root)?;
+        Ok(Self { root: root.canonicalize()?, credentials })
+    }
+
+    /// Fails if nothing can be stored.
+    pub fn probe(&self) -> io::Result<()> {
+        fs::create_dir_all(&self.root)?;
+        io::Write::write_all(&mut tempfile::tempfile_in(&self.root)?, &[0; 65_536])
+    }
+
+    /// The commit `pinned` if given, and otherwise the one that the repository's ref names now.
+    pub async fn snapshot(&self, repo: &Repo, pinned: Option<&str>) -> Result<Snapshot, Error> {
+        repo.check().map_err(|problem| Error::Task(Failure::new(Reason::RepositoryUnavailable, problem)))?;
+        let entry = self.root.join(digest(&repo.identity().0));
+        let in_use = lock(&entry.with_extension("use"), File::try_lock_shared).await?;
+        in_use.set_modified(SystemTime::now())?;
+        let _writing = lock(&entry.with_extension("write"), File::try_lock).await?;
+        let repository = entry.join("git");
+        if let Some(commit) = pinned.filter(|commit| entry.join(commit).is_dir()) {
+            return Ok(Snapshot::open(entry, commit.to_owned(), in_use));
+        }
+        initialise(&repository)?;
+        let wanted = repo.git_ref.as_deref().unwrap_or("HEAD");
+        let mut commit = self.fetch(&repository, repo, pinned.unwrap_or(wanted)).await;
+        if pinned.is_some() && commit.is_err() {
+            // Some servers give out only what a ref names.
+            let by_name = self.fetch(&repository, repo, wanted).await;
+            if by_name.as_deref().ok() == pinned {
+                commit = by_name;
+            }
+        }
+        Snapshot::build(entry, commit?, in_use).await
+    }
+
+    async fn fetch(&self, repository: &Path, repo: &Repo, wanted: &str) -> Result<String, Error> {
+        let shallow = self.fetch_with(repository, repo, wanted, "--depth=1").await;
+        let fetched = match shallow {
+            Err(Error::Git { stderr, .. }) if stderr.contains("dumb http") => {
+                self.fetch_with(repository, repo, wanted, "--quiet").await
+            }
+            other => other,
+        };
+        if let Err(Error::Git { stderr, .. }) = &fetched {
+            let mut reason = LASTING_FAULTS.iter().find(|(text, _)| stderr.contains(text)).map(|(_, reason)| *reason);
+            let has_branches = || self.remote(repository, repo, "ls-remote").args(["--heads", "--", &repo.url]).line();
+            if reason == Some(Reason::EmptyRepository) && !has_branches().await.is_ok_and(|heads| heads.is_empty()) {
+                reason = Some(Reason::RefNotFound);
+            }
+            return Err(Error::Task(Failure::new(reason.unwrap_or(Reason::FetchFailed), stderr)));
+        }
+        fetched?;
+        let resolve = Git::isolated(repository, "rev-parse").args(["--verify", "FETCH_HEAD^{commit}"]);
+        resolve.line().await.map_err(|error| error.because(Reason::RefNotFound))
+    }
+
+    async fn fetch_with(&self, repository: &Path, repo: &Repo, wanted: &str, depth: &str) -> Result<Vec<u8>, Error> {
+        let options = ["--quiet", "--keep", "--no-tags", "--no-recurse-submodules", "--no-auto-maintenance", depth];
+        let fetch = self.remote(repository, repo, "fetch").args(options).args(["--", &repo.url, wanted]);
+        let late = || Err(Error::Task(Failure::new(Reason::FetchFailed, "the fetch took over 30 minutes")));
+        tokio::time::timeout(FETCH_TIMEOUT, fetch.run()).await.unwrap_or_else(|_| late())
+    }
+
+    /// A command that may use the user's credentials, and can never ask for one.
+    fn remote(&self, repository: &Path, repo: &Repo, verb: &str) -> Git {
+        let git = Git::as_user(repository, verb)
+            .env("GIT_DIR", repository)
+            .env("GIT_ALLOW_PROTOCOL", "file:git:http:https:ssh")
+            .env("GIT_TERMINAL_PROMPT", "0")
+            .env("GIT_HTTP_LOW_SPEED_LIMIT", "1")
+            .env("GIT_HTTP_LOW_SPEED_TIME", "300")
+            .env("GCM_INTERACTIVE", "never")
+            .env("SSH_ASKPASS", "false")
+            .env("SSH_ASKPASS_REQUIRE", "force");
+        let under = |forge: &&Credential| repo.url.starts_with(&format!("{}/", forge.url.trim_end_matches('/')));
+        let Some(forge) = self.credentials.iter().find(under) else { return git };
+        let basic = BASE64_STANDARD.encode(format!("x-access-token:{}", forge.token.expose_secret()));
+        // In the environment, where `ps` does not show it; bound to the forge's address; and never redirected.
+        let settings = [
+            (format!("http.{}.extraHeader", forge.url), format!("Authorization: Basic {basic}")),
+            ("http.followRedirects".to_owned(), "false".to_owned()),
+        ];
+        let taken: usize = std::env::var("GIT_CONFIG_COUNT").ok().and_then(|count| count.parse().ok()).unwrap_or(0);
+        let git = git.env("GIT_CONFIG_COUNT", (taken + settings.len()).to_string());
+        settings.into_iter().zip(taken..).fold(git, |git, ((key, value), index)| {
+            git.env(format!("GIT_CONFIG_KEY_{index}"), key).env(format!("GIT_CONFIG_VALUE_{index}"), value)
+        })
+    }
+
+    /// Deletes the repositories that were used longest ago, until the rest fit in `limit` bytes.
+    pub fn trim(&self, limit: u64) -> io::Result<()> {
+        let mut entries = Vec::new();
+        for entry in fs::read_dir(&self.root)?.flatten().map(|entry| entry.path()).filter(|path| path.is_dir()) {
+            let files = walkdir::WalkDir::new(&entry).into_iter().flatten();
+            let size: u64 = files.filter_map(|file| file.metadata().ok()).map(|meta| meta.len()).sum();
+            let used = fs::metadata(entry.with_extension("use")).and_then(|meta| meta.modified()).ok();
+            entries.push((used, size, entry));
+        }
+        entries.sort();
+        let mut total: u64 = entries.iter().map(|(_, size, _)| size).sum();
+        for (_, size, entry) in entries {
+            if total <= limit {
+                break;
+            }
+            let unused = open_lock(&entry.with_extension("use"))?;
+            if unused.try_lock().is_ok() {
+                // Moved first, so that a crash leaves no half of an entry under its name.
+                let doomed = tempfile::tempdir_in(&self.root)?;
+                fs::rename(&entry, doomed.path().join("entry"))?;
+                total -= size;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn open_lock(path: &Path) -> io::Result<File> {
+    File::options().create(true).append(true).open(path)
+}
+
+async fn lock(path: &Path, attempt: fn(&File) -> Result<(), TryLockError>) -> io::Result<File> {
+    let file = open_lock(path)?;
+    loop {
+        match attempt(&file) {
+            Ok(()) => return Ok(file),
+            Err(TryLockError::WouldBlock) => tokio::time::sleep(Duration::from_millis(10)).await,
+            Err(TryLockError::Error(error)) => return Err(error),
+        }
+    }
+}
+
+fn initialise(repository: &Path) -> io::Result<()> {
+    // The caller holds the entry's lock, so this one was left by a git that was killed.
+    let _ = fs::remove_file(repository.join("shallow.lock"));
+    if repository.join("HEAD").exists() {
+        return Ok(());
+    }
+    for folder in ["objects", "refs", "info"] {
+        fs::create_dir_all(repository.join(folder))?;
+    }
+    fs::write(repository.join("config"), include_str!("cache.gitconfig"))?;
+    // An archive must hold what a clone holds.
+    fs::write(repository.join("info/attributes"), "* -export-ignore -export-subst\n")?;
+    fs::write(repository.join("HEAD"), "ref: refs/heads/main\n")
+}

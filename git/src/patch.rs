@@ -1,0 +1,189 @@
+//! Turns the changed bytes that a sandbox reported into a patch against the base commit.
+
+use std::{
+    collections::BTreeSet,
+    ffi::OsStr,
+    fs,
+    os::unix::{ffi::OsStrExt, fs::PermissionsExt},
+};
+
+use bstr::ByteSlice;
+use muster_proto::{
+    event::{Changes, Content},
+    status::{Failure, Reason},
+    units::Blob,
+};
+
+use crate::{Error, Snapshot, snapshot::Scratch};
+
+const MOST_FILES: usize = 10_000;
+const LARGEST_PATCH: usize = 8 << 20;
+
+#[derive(Clone, Debug, Default)]
+pub struct Patch {
+    /// For `git apply`.
+    pub text: Vec<u8>,
+    pub paths: BTreeSet<Blob>,
+}
+
+impl Patch {
+    pub fn is_empty(&self) -> bool {
+        self.text.is_empty()
+    }
+}
+
+fn refused(why: impl std::fmt::Display) -> Error {
+    Error::Task(Failure::new(Reason::PatchRefused, why))
+}
+
+impl Snapshot {
+    pub async fn patch(&self, changes: &Changes) -> Result<Patch, Error> {
+        if changes.is_empty() {
+            return Ok(Patch::default());
+        }
+        let scratch = self.scratch()?;
+        let patch =
+            build(&scratch, &self.commit, changes).await.map_err(|error| error.because(Reason::PatchRefused))?;
+        if patch.text.len() > LARGEST_PATCH {
+            return Err(refused(format!("the patch is over 8 MiB. Its largest files: {}", largest(changes))));
+        }
+        Ok(patch)
+    }
+}
+
+async fn build(scratch: &Scratch, commit: &str, changes: &Changes) -> Result<Patch, Error> {
+    let listing = scratch.git("ls-files").args(["--stage", "-z"]).run().await?;
+    let base: Vec<(&[u8], &[u8])> = records(&listing).filter_map(|record| record.split_once_str("\t")).collect();
+    let tracked: BTreeSet<&[u8]> = base.iter().map(|(_, path)| *path).collect();
+    let submodules: Vec<&[u8]> =
+        base.iter().filter(|(stage, _)| stage.starts_with(b"160000")).map(|(_, path)| *path).collect();
+    // A file that was made and removed again is no change.
+    let changes: Vec<(&Blob, &Content)> =
+        changes.iter().filter(|(path, now)| **now != Content::Deleted || tracked.contains(&path.0[..])).collect();
+    if changes.len() > MOST_FILES {
+        return Err(refused(format!(
+            "{} files changed, and a patch takes 10,000. One is {}",
+            changes.len(),
+            changes[0].0
+        )));
+    }
+    for (path, now) in &changes {
+        check(path, now, &submodules)?;
+    }
+
+    let mut all_paths = tracked.iter().copied().chain(changes.iter().map(|(path, _)| &path.0[..]));
+    let converted = match all_paths.any(|path| path.ends_with(b".gitattributes")) {
+        true => converted_files(scratch, &changes).await?,
+        false => BTreeSet::new(),
+    };
+    stage(scratch, &changes, &converted).await?;
+
+    let diff = |options: &[&str]| scratch.git("diff-index").args(["--cached"]).args(options).args([commit]).run();
+    let (text, names) = tokio::try_join!(diff(&["--patch", "--binary", "-M"]), diff(&["--name-only", "-z"]))?;
+    Ok(Patch { text, paths: records(&names).map(|path| Blob(path.to_vec())).collect() })
+}
+
+fn check(path: &Blob, now: &Content, submodules: &[&[u8]]) -> Result<(), Error> {
+    let odd = |part: &[u8]| {
+        // Windows and macOS read these as `.git` too, so git would drop them in silence.
+        let name = part.split_str("\\").map(|name| name.split_str(":").next().unwrap_or(name));
+        let mut names = name.map(|name| name.trim_end_with(|c| c == '.' || c == ' ').to_ascii_lowercase());
+        matches!(part, b"" | b"." | b"..") || part.len() > 255 || names.any(|name| name == b".git" || name == b"git~1")
+    };
+    if path.0.len() > 2048 || path.0.contains(&0) || path.0.split_str("/").any(odd) {
+        return Err(refused(format!("git cannot hold the path {path}")));
+    }
+    let within =
+        |inner: &[u8], outer: &[u8]| inner.strip_prefix(outer).is_some_and(|rest| matches!(rest, [] | [b'/', ..]));
+    if let Some(submodule) = submodules.iter().find(|it| within(&path.0, it) || within(it, &path.0)) {
+        return Err(refused(format!(
+            "{path} is in the submodule {}, which a patch cannot change",
+            submodule.as_bstr()
+        )));
+    }
+    match now {
+        Content::Unavailable { why } => Err(refused(format!("{path} cannot be in a patch: {why}"))),
+        _ => Ok(()),
+    }
+}
+
+/// The files that go through git's built-in conversions. Refuses those that need a filter, such as LFS.
+async fn converted_files<'a>(scratch: &Scratch, changes: &[(&'a Blob, &Content)]) -> Result<BTreeSet<&'a Blob>, Error> {
+    let files = changes.iter().filter(|(_, now)| matches!(now, Content::File { .. }));
+    let mut files: BTreeSet<&Blob> = files.map(|(path, _)| *path).collect();
+    let filters =
+        scratch.git("check-attr").args(["--cached", "--stdin", "-z", "filter"]).input(joined(&files)).run().await?;
+    for [path, _, filter] in filters.split_str("\0").collect::<Vec<_>>().as_chunks().0 {
+        if !matches!(*filter, b"unspecified" | b"unset" | b"set") {
+            let (path, filter) = (path.as_bstr(), filter.as_bstr());
+            return Err(refused(format!(
+                "{path} is stored through the `{filter}` filter, so a patch cannot change it"
+            )));
+        }
+    }
+    // A file that was committed with CRLF against its attributes would have every line changed.
+    for batch in files.iter().copied().collect::<Vec<_>>().chunks(500) {
+        let paths = batch.iter().map(|path| OsStr::from_bytes(&path.0));
+        let ends = scratch.git("ls-files").args(["--eol", "-z", "--"]).args(paths).run().await?;
+        for (info, path) in records(&ends).filter_map(|record| record.split_once_str("\t")) {
+            if info.starts_with(b"i/crlf") || info.starts_with(b"i/mixed") {
+                files.remove(&Blob(path.to_vec()));
+            }
+        }
+    }
+    Ok(files)
+}
+
+/// No link is ever made on this side, so no write can be led out of the scratch folder.
+async fn stage(scratch: &Scratch, changes: &[(&Blob, &Content)], converted: &BTreeSet<&Blob>) -> Result<(), Error> {
+    let (mut entries, mut verbatim, mut blobs) = (Vec::new(), Vec::new(), String::new());
+    for &(path, now) in changes {
+        let (mode, bytes) = match now {
+            Content::File { bytes, executable } => (if *executable { 0o100755 } else { 0o100644 }, bytes),
+            Content::Link { target } => (0o120000, target),
+            Content::Deleted | Content::Unavailable { .. } => {
+                entries.extend([format!("0 {:040}\t", 0).as_bytes(), &path.0, b"\0"].concat());
+                continue;
+            }
+        };
+        if converted.contains(path) {
+            let file = scratch.work_tree().join(OsStr::from_bytes(&path.0));
+            file.parent().map_or(Ok(()), fs::create_dir_all).map_err(|error| refused(format!("{path}: {error}")))?;
+            fs::write(&file, &bytes.0)?;
+            fs::set_permissions(file, fs::Permissions::from_mode(mode & 0o777))?;
+        } else {
+            fs::write(scratch.path().join(verbatim.len().to_string()), &bytes.0)?;
+            blobs += &format!("../{}\n", verbatim.len());
+            verbatim.push((mode, path));
+        }
+    }
+    if !verbatim.is_empty() {
+        let ids = scratch.git("hash-object").args(["-w", "--no-filters", "--stdin-paths"]).input(blobs).line().await?;
+        for ((mode, path), id) in verbatim.iter().zip(ids.lines()) {
+            entries.extend([format!("{mode:o} {id}\t").as_bytes(), &path.0, b"\0"].concat());
+        }
+    }
+    let update = || scratch.git("update-index").args(["--add", "--replace", "-z"]);
+    if !entries.is_empty() {
+        update().args(["--index-info"]).input(entries).run().await?;
+    }
+    if !converted.is_empty() {
+        update().args(["--stdin"]).input(joined(converted)).run().await?;
+    }
+    Ok(())
+}
+
+fn records(output: &[u8]) -> impl Iterator<Item = &[u8]> {
+    output.split_str("\0").filter(|record| !record.is_empty())
+}
+
+fn joined(paths: &BTreeSet<&Blob>) -> Vec<u8> {
+    paths.iter().flat_map(|path| path.0.iter().chain(b"\0")).copied().collect()
+}
+
+fn largest(changes: &Changes) -> String {
+    let size = |now: &Content| if let Content::File { bytes, .. } = now { bytes.0.len() } else { 0 };
+    let mut files: Vec<_> = changes.iter().collect();
+    files.sort_by_key(|(_, now)| std::cmp::Reverse(size(now)));
+    files.iter().take(5).map(|(path, _)| path.to_string()).collect::<Vec<_>>().join(", ")
+}
