@@ -1,0 +1,184 @@
+//! Runs one command in a fresh shell, within its time and with its output bounded.
+
+use std::{
+    collections::VecDeque,
+    io::{self, PipeReader, Read},
+    os::unix::process::CommandExt,
+    path::Path,
+    process::{Command, Stdio},
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    process::{self, Pid, Signal, WaitOptions},
+};
+
+use crate::{
+    caps::Counts,
+    protocol::{Cap, HOME, Ran},
+};
+
+const NON_INTERACTIVE: &[(&str, &str)] = &[
+    ("CI", "true"),
+    ("DEBIAN_FRONTEND", "noninteractive"),
+    ("EDITOR", "true"),
+    ("GIT_EDITOR", "true"),
+    ("GIT_PAGER", "cat"),
+    ("GIT_TERMINAL_PROMPT", "0"),
+    ("HOME", HOME),
+    ("NO_COLOR", "1"),
+    ("PAGER", "cat"),
+    ("TERM", "dumb"),
+    ("USER", "muster"),
+];
+/// Makes the command, and not the executor, the one that dies when memory runs out.
+const LAUNCHER: &str = r#"echo 1000 2>/dev/null >/proc/self/oom_score_adj; exec "$0" -c "$1""#;
+const GRACE: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+pub struct Shell {
+    env: Vec<(String, String)>,
+    /// Pipes that background processes still write to. Closing one would kill its writer.
+    leftovers: VecDeque<PipeReader>,
+}
+
+impl Shell {
+    pub fn new(campaign: Vec<(String, String)>) -> Self {
+        let path = format!("{HOME}/.local/bin:{}", std::env::var("PATH").unwrap_or_default());
+        let usual = NON_INTERACTIVE.iter().map(|(name, value)| (name.to_string(), value.to_string()));
+        Self { env: usual.chain([("PATH".into(), path)]).chain(campaign).collect(), leftovers: VecDeque::new() }
+    }
+
+    pub fn run(&mut self, command: &str, folder: &Path, limit: Duration, head: usize, tail: usize) -> io::Result<Ran> {
+        let before = Counts::now();
+        let (pipe, child) = self.spawn(command, folder).or_else(|error| {
+            if error.kind() != io::ErrorKind::WouldBlock {
+                return Err(error);
+            }
+            kill_all();
+            self.spawn(command, folder)
+        })?;
+        let deadline = Instant::now() + limit;
+        let mut output =
+            Output { pipe: Some(pipe), head: Vec::new(), tail: VecDeque::new(), total: 0, room: (head, tail) };
+        let mut nap = Duration::from_micros(50);
+        let exit = loop {
+            if let Some(exit) = reap(Some(child)).exit {
+                break Some(exit);
+            }
+            if Instant::now() >= deadline {
+                kill_all();
+                break None;
+            }
+            self.leftovers.retain_mut(|pipe| !matches!(read_ready(pipe, 0, &mut [0; 65_536]), Some(0)));
+            if output.pipe.is_some() {
+                output.read(10);
+            } else {
+                // The pipe closes just before the process can be reaped.
+                sleep(nap);
+                nap = (nap * 2).min(Duration::from_millis(10));
+            }
+        };
+        // Bounded, since a process in the background may write for ever.
+        for _ in 0..32 {
+            if !output.read(0) {
+                break;
+            }
+        }
+        self.leftovers.extend(output.pipe.take());
+        if self.leftovers.len() > 32 {
+            self.leftovers.pop_front();
+        }
+        let caps_hit = before.caps_hit_since();
+        if caps_hit.contains(&Cap::Pids) {
+            kill_all();
+        }
+        let skipped = output.total - (output.head.len() + output.tail.len()) as u64;
+        Ok(Ran { exit, head: output.head.into(), skipped, tail: Vec::from(output.tail).into(), caps_hit })
+    }
+
+    fn spawn(&self, command: &str, folder: &Path) -> io::Result<(PipeReader, Pid)> {
+        let (reader, writer) = io::pipe()?;
+        // An earlier command may have removed it.
+        std::fs::create_dir_all(folder)?;
+        let shell = ["/bin/bash", "/usr/bin/bash"].into_iter().find(|path| Path::new(path).exists());
+        let child = Command::new("/bin/sh")
+            .args(["-c", LAUNCHER, shell.unwrap_or("/bin/sh"), command])
+            .envs(self.env.iter().map(|(name, value)| (name, value)))
+            .current_dir(folder)
+            .process_group(0)
+            .stdin(Stdio::null())
+            .stdout(writer.try_clone()?)
+            .stderr(writer)
+            .spawn()
+            .map_err(|error| io::Error::new(error.kind(), format!("/bin/sh did not start: {error}")))?;
+        Ok((reader, Pid::from_child(&child)))
+    }
+}
+
+struct Output {
+    pipe: Option<PipeReader>,
+    head: Vec<u8>,
+    tail: VecDeque<u8>,
+    total: u64,
+    room: (usize, usize),
+}
+
+impl Output {
+    /// Whether anything came within `wait_ms`.
+    fn read(&mut self, wait_ms: i64) -> bool {
+        let mut buffer = [0; 65_536];
+        let Some(read) = self.pipe.as_mut().and_then(|pipe| read_ready(pipe, wait_ms, &mut buffer)) else {
+            return false;
+        };
+        if read == 0 {
+            self.pipe = None;
+        }
+        let (head, rest) = buffer[..read].split_at(read.min(self.room.0 - self.head.len()));
+        self.head.extend_from_slice(head);
+        self.tail.extend(rest);
+        self.tail.drain(..self.tail.len().saturating_sub(self.room.1));
+        self.total += read as u64;
+        read > 0
+    }
+}
+
+fn read_ready(pipe: &mut PipeReader, wait_ms: i64, buffer: &mut [u8]) -> Option<usize> {
+    let wait = Timespec { tv_sec: 0, tv_nsec: wait_ms * 1_000_000 };
+    let ready = poll(&mut [PollFd::new(pipe, PollFlags::IN)], Some(&wait)).is_ok_and(|count| count > 0);
+    ready.then(|| pipe.read(buffer).unwrap_or(0))
+}
+
+struct Reaped {
+    exit: Option<i32>,
+    children_left: bool,
+}
+
+/// Collects every dead child, and gives the exit code of `wanted` if it is among them.
+fn reap(wanted: Option<Pid>) -> Reaped {
+    let mut exit = None;
+    loop {
+        match process::wait(WaitOptions::NOHANG) {
+            Ok(Some((pid, status))) if Some(pid) == wanted => {
+                exit = status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal));
+            }
+            Ok(Some(_)) => {}
+            Ok(None) => return Reaped { exit, children_left: true },
+            Err(_) => return Reaped { exit, children_left: false },
+        }
+    }
+}
+
+/// Ends every other process in the sandbox, whatever its session: TERM, then KILL.
+fn kill_all() {
+    for (signal, patience) in [(Signal::TERM, GRACE), (Signal::KILL, GRACE * 10)] {
+        // This is kill(-1), which spares the caller. It fails only if there is nobody to signal.
+        let _ = process::kill_process_group(Pid::INIT, signal);
+        let give_up = Instant::now() + patience;
+        while reap(None).children_left && Instant::now() < give_up {
+            sleep(Duration::from_millis(2));
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! The model's file tools.
+
+use std::{
+    collections::BTreeMap,
+    fmt::Write as _,
+    fs,
+    io::{self, Error, Write},
+    os::unix::fs::PermissionsExt,
+    path::{Component, Path, PathBuf},
+};
+
+use bstr::ByteSlice;
+use ignore::overrides::OverrideBuilder;
+
+use crate::{edit::Document, protocol::FILES, tree::Tree};
+
+const LARGEST_FILE: u64 = 8 << 20;
+const MOST_LISTED: usize = 200;
+const MOST_MATCHES: usize = 100;
+
+pub struct Files<'a> {
+    pub tree: &'a Tree,
+    pub folder: &'a Path,
+}
+
+impl Files<'_> {
+    pub fn list(&self, path: &str) -> io::Result<String> {
+        let start = self.resolve(path)?;
+        let files = self.under(&start)?;
+        if files.is_empty() {
+            return Ok("No files here, apart from ignored ones.".into());
+        }
+        if files.len() <= MOST_LISTED {
+            return Ok(files.iter().map(|file| self.shown(file) + "\n").collect());
+        }
+        let mut counts: BTreeMap<PathBuf, usize> = BTreeMap::new();
+        for file in &files {
+            *counts.entry(file.components().take(start.components().count() + 1).collect()).or_default() += 1;
+        }
+        let lines = counts.iter().map(|(entry, count)| match entry.is_dir() {
+            true => format!("{}/ ({count} files)\n", self.shown(entry)),
+            false => self.shown(entry) + "\n",
+        });
+        Ok(format!("{} files. List a folder to see its own.\n{}", files.len(), lines.collect::<String>()))
+    }
+
+    pub fn read(&self, path: &str, first: usize, lines: usize, bytes: usize) -> io::Result<String> {
+        let document = open(&self.resolve(path)?)?;
+        let total = document.text.lines().count();
+        if total == 0 {
+            return Ok("The file is empty.".into());
+        }
+        if first > total {
+            return Err(Error::other(format!("the file has only {total} lines")));
+        }
+        let mut text = String::new();
+        let mut last = first - 1;
+        for line in document.text.lines().skip(last).take(lines) {
+            let line = clipped(line, 2000);
+            if text.len() + line.len() > bytes {
+                break;
+            }
+            last += 1;
+            let _ = writeln!(text, "{last}\t{line}");
+        }
+        if last < total {
+            let _ = write!(text, "[lines {first} to {last} of {total}; go on with offset {}]", last + 1);
+        }
+        Ok(text)
+    }
+
+    pub fn search(&self, pattern: &str, path: &str, glob: Option<&str>) -> io::Result<String> {
+        let regex = regex::bytes::RegexBuilder::new(pattern).multi_line(true).build().map_err(Error::other)?;
+        let mut globs = OverrideBuilder::new(self.folder);
+        if let Some(glob) = glob {
+            globs.add(glob).map_err(Error::other)?;
+        }
+        let globs = globs.build().map_err(Error::other)?;
+        let (mut text, mut matches) = (String::new(), 0);
+        for file in self.under(&self.resolve(path)?)? {
+            if globs.matched(&file, false).is_ignore() || file.is_symlink() {
+                continue;
+            }
+            let Ok(document) = open(&file) else { continue };
+            for (index, line) in document.text.lines().enumerate().filter(|(_, line)| regex.is_match(line)) {
+                matches += 1;
+                if matches <= MOST_MATCHES {
+                    let _ = writeln!(text, "{}:{}:{}", self.shown(&file), index + 1, clipped(line, 200));
+                }
+            }
+        }
+        Ok(match matches {
+            0 => "No line matches.".into(),
+            1..=MOST_MATCHES => text,
+            _ => format!("{text}[{MOST_MATCHES} of {matches} matches; narrow the pattern, path or glob]"),
+        })
+    }
+
+    pub fn edit(&self, path: &str, old: &str, new: &str, all: bool) -> io::Result<String> {
+        let file = self.resolve(path)?;
+        let mut document = open(&file)?;
+        let lines = document.replace(old, new, all).map_err(Error::other)?;
+        save(&file, &document.encode())?;
+        Ok(match lines[..] {
+            [line] => format!("Replaced at line {line}."),
+            _ => format!("Replaced {} times.", lines.len()),
+        })
+    }
+
+    pub fn write(&self, path: &str, content: &str) -> io::Result<String> {
+        let file = self.resolve(path)?;
+        if file.exists() {
+            let mut document = open(&file)?;
+            document.rewrite(content).map_err(Error::other)?;
+            save(&file, &document.encode())?;
+        } else {
+            save(&file, content.as_bytes())?;
+        }
+        Ok(format!("Wrote {} lines.", content.lines().count()))
+    }
+
+    /// The real place of `path`, which need not exist yet, if that is in the workspace or the campaign's files.
+    fn resolve(&self, path: &str) -> io::Result<PathBuf> {
+        let mut real = PathBuf::new();
+        for part in self.folder.join(path).components() {
+            if part == Component::ParentDir {
+                real.pop();
+            } else {
+                real.push(part);
+            }
+            if real.is_symlink() {
+                real = real.canonicalize().map_err(|_| Error::other("the path leads through a broken link"))?;
+            }
+        }
+        if real.starts_with(self.tree.root()) || real.starts_with(FILES) {
+            Ok(real)
+        } else {
+            Err(Error::other("the path leads out of the workspace"))
+        }
+    }
+
+    fn under(&self, start: &Path) -> io::Result<Vec<PathBuf>> {
+        if !fs::metadata(start)?.is_dir() {
+            return Ok(vec![start.to_owned()]);
+        }
+        if start.starts_with(FILES) {
+            return fs::read_dir(start)?.map(|entry| Ok(entry?.path())).collect();
+        }
+        let all = self.tree.files().into_keys().map(|path| self.tree.root().join(path));
+        Ok(all.filter(|path| path.starts_with(start)).collect())
+    }
+
+    fn shown(&self, path: &Path) -> String {
+        path.strip_prefix(self.folder).unwrap_or(path).display().to_string()
+    }
+}
+
+fn open(file: &Path) -> io::Result<Document> {
+    match fs::metadata(file)? {
+        meta if !meta.is_file() => Err(Error::other("it is not a regular file")),
+        meta if meta.len() > LARGEST_FILE => Err(Error::other("the file is over 8 MiB. Use a command")),
+        _ => Document::decode(&fs::read(file)?).map_err(Error::other),
+    }
+}
+
+/// All or nothing, so that a full disk leaves the old file whole.
+fn save(file: &Path, bytes: &[u8]) -> io::Result<()> {
+    let folder = file.parent().unwrap_or(file);
+    fs::create_dir_all(folder)?;
+    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+    draft.write_all(bytes)?;
+    let permissions = fs::metadata(file).map_or(fs::Permissions::from_mode(0o644), |meta| meta.permissions());
+    draft.as_file().set_permissions(permissions)?;
+    draft.persist(file).map(drop).map_err(|error| error.error)
+}
+
+fn clipped(line: &[u8], limit: usize) -> String {
+    let text = line.to_str_lossy();
+    match text.floor_char_boundary(limit) {
+        end if end < text.len() => format!("{} [{} more bytes]", &text[..end], text.len() - end),
+        _ => text.into_owned(),
+    }
+}

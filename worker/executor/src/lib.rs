@@ -1,0 +1,11 @@
+//! The program that is PID 1 in each sandbox, and the messages that it understands.
+
+mod caps;
+mod command;
+mod edit;
+mod files;
+pub mod protocol;
+mod serve;
+mod tree;
+
+pub use serve::serve;

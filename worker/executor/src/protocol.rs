@@ -1,0 +1,110 @@
+//! Each message is a big-endian `u32` length and that many bytes of postcard. One reply follows each request.
+
+use serde::{Deserialize, Serialize};
+pub use serde_bytes::ByteBuf;
+
+pub const WORKSPACE: &str = "/sandbox/repo";
+pub const HOME: &str = "/sandbox/home";
+pub const FILES: &str = "/muster/files";
+pub const LARGEST_FRAME: usize = 96 << 20;
+/// The most that one scan reports of changed files' contents.
+pub const MOST_CHANGED_BYTES: u64 = 32 << 20;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    Ping,
+    /// A tar archive for the workspace follows, as chunks. An empty chunk ends it.
+    Unpack,
+    Chunk(ByteBuf),
+    /// Takes the workspace as it is for the base commit.
+    Begin {
+        folder: String,
+        env: Vec<(String, String)>,
+    },
+    Apply(Vec<Change>),
+    /// Reports what changed since the last scan.
+    Scan,
+    /// The same without contents, for changes that are no part of the patch.
+    Forget,
+    Run {
+        command: String,
+        timeout_ms: u64,
+        head: usize,
+        tail: usize,
+    },
+    List {
+        path: String,
+    },
+    Read {
+        path: String,
+        first: usize,
+        lines: usize,
+        bytes: usize,
+    },
+    Search {
+        pattern: String,
+        path: String,
+        glob: Option<String>,
+    },
+    Edit {
+        path: String,
+        old: String,
+        new: String,
+        all: bool,
+    },
+    Write {
+        path: String,
+        content: String,
+    },
+}
+
+/// An `Err` is the request's own failure, in words for the model.
+pub type Reply = Result<Answer, String>;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Answer {
+    Text(String),
+    Changes(Vec<Change>),
+    Ran(Ran),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Change {
+    pub path: ByteBuf,
+    /// Whether the base commit has the path.
+    pub tracked: bool,
+    pub now: Content,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Content {
+    File { bytes: ByteBuf, executable: bool },
+    Link(ByteBuf),
+    Deleted,
+    Unavailable(String),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Ran {
+    /// Absent after a time-out.
+    pub exit: Option<i32>,
+    pub head: ByteBuf,
+    /// The number of bytes between `head` and `tail`.
+    pub skipped: u64,
+    pub tail: ByteBuf,
+    pub caps_hit: Vec<Cap>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Cap {
+    Memory,
+    Pids,
+    Disk,
+}
+
+pub fn frame(message: &impl Serialize) -> Vec<u8> {
+    let mut bytes = postcard::to_extend(message, vec![0; 4]).expect("a Vec has room");
+    let length = (bytes.len() - 4) as u32;
+    bytes[..4].copy_from_slice(&length.to_be_bytes());
+    bytes
+}

@@ -1,0 +1,17 @@
+//! Takes tasks from the queue and runs them: the agent loop, its tools, the model clients and the sandbox.
+
+mod agent;
+mod call;
+mod clock;
+mod link;
+mod metrics;
+pub mod model;
+mod run;
+mod sandbox;
+mod service;
+mod tools;
+mod workspace;
+
+pub use metrics::serve as serve_metrics;
+pub use sandbox::{Engine, SandboxError};
+pub use service::{Error, Options, Worker};

@@ -1,0 +1,242 @@
+//! Drives one run: asks the agent what is next, does it, and logs what came of it.
+
+use std::{sync::atomic::Ordering, time::Duration};
+
+use jiff::Timestamp;
+use muster_git::Patch;
+use muster_proto::{
+    bus::{self, Bus},
+    event::{Event, Record},
+    log::Log,
+    message::{Assignment, Finish, Leave, Outcome},
+    spec::Work,
+    status::{Cause, Failure, Pause, Reason},
+    units::Blob,
+};
+
+use crate::{
+    SandboxError, Worker,
+    agent::{Action, Agent, Next},
+    call::Caller,
+    clock::Clock,
+    link::ask,
+    service::Control,
+    tools,
+    workspace::Workspace,
+};
+
+/// What ends an action early.
+pub enum Stop {
+    Fail(Failure),
+    /// The run goes back to the queue. With a pause, no other task of the campaign could pass either.
+    Leave(String, Option<Pause>),
+    SandboxLost(String),
+    Disk(std::io::Error),
+    Bus(bus::Error),
+}
+
+impl Stop {
+    pub fn pause(cause: Cause, message: impl ToString) -> Self {
+        Self::Leave(message.to_string(), Some(Pause::new(cause, message.to_string())))
+    }
+}
+
+impl From<bus::Error> for Stop {
+    fn from(error: bus::Error) -> Self {
+        Self::Bus(error)
+    }
+}
+
+impl From<SandboxError> for Stop {
+    fn from(error: SandboxError) -> Self {
+        match error {
+            SandboxError::Unusable(_) => Self::pause(Cause::Setup, error),
+            _ => Self::SandboxLost(error.to_string()),
+        }
+    }
+}
+
+impl From<muster_git::Error> for Stop {
+    fn from(error: muster_git::Error) -> Self {
+        match error {
+            muster_git::Error::Task(failure) => Self::Fail(failure),
+            muster_git::Error::Io(error) => Self::Disk(error),
+            error => Self::Fail(Failure::new(Reason::FetchFailed, error)),
+        }
+    }
+}
+
+/// What every part of a run can see.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub worker: &'a Worker,
+    pub bus: &'a Bus,
+    pub task: &'a Assignment,
+    pub work: &'a Work,
+    pub clock: &'a Clock,
+    pub control: &'a Control,
+}
+
+pub struct Run<'a> {
+    context: Context<'a>,
+    log: Log,
+    agent: Agent,
+    workspace: Workspace<'a>,
+    caller: Caller<'a>,
+}
+
+impl Run<'_> {
+    /// Returns when the coordinator has the run's result, or has the run back.
+    pub async fn drive(
+        worker: &Worker,
+        bus: &Bus,
+        task: &Assignment,
+        work: &Work,
+        control: &Control,
+    ) -> Result<(), bus::Error> {
+        let mut log = bus.run_log(&task.scope, &task.hold.run);
+        let agent = claim(&mut log, task.hold.epoch, &worker.id).await?;
+        let clock = Clock::new(Duration::from_millis(agent.elapsed_ms));
+        let context = Context { worker, bus, task, work, clock: &clock, control };
+        Run { context, log, agent, workspace: Workspace::new(context), caller: Caller::new(context) }.go().await
+    }
+
+    async fn go(mut self) -> Result<(), bus::Error> {
+        let Context { bus, task, work, worker, .. } = self.context;
+        loop {
+            let acted = match self.agent.next(work, task) {
+                Next::Report(outcome) => {
+                    tracing::info!(status = %outcome.status(), "finished");
+                    drop(self.workspace);
+                    return accepted(ask(bus, Finish { hold: task.hold.clone(), outcome }).await?);
+                }
+                Next::Fail(failure) => Err(Stop::Fail(failure)),
+                Next::Do(action) => self.act_within_limits(action).await,
+            };
+            for event in std::mem::take(&mut self.workspace.ran) {
+                self.record(event).await?;
+            }
+            let stop = match acted {
+                Ok(event) => {
+                    self.record(event).await?;
+                    continue;
+                }
+                Err(stop) => stop,
+            };
+            self.workspace.drop_sandbox();
+            self.caller.give_up_permit().await?;
+            let stop = match stop {
+                Stop::SandboxLost(_) | Stop::Disk(_) | Stop::Leave(_, Some(_))
+                    if let Some(fault) = worker.check_health().await =>
+                {
+                    Stop::Leave(fault, None)
+                }
+                stop => stop,
+            };
+            let event = match stop {
+                Stop::Bus(error) => return Err(error),
+                Stop::Leave(why, pause) => {
+                    self.record(Event::Released { why }).await?;
+                    return accepted(ask(bus, Leave { hold: task.hold.clone(), pause }).await?);
+                }
+                Stop::SandboxLost(error) => Event::SandboxLost { error },
+                Stop::Disk(error) => self.failed(Failure::new(Reason::FetchFailed, error)).await,
+                Stop::Fail(failure) => self.failed(failure).await,
+            };
+            self.record(event).await?;
+        }
+    }
+
+    /// Nothing that this can interrupt writes to the log, so an interrupted action simply did not happen.
+    async fn act_within_limits(&mut self, action: Action) -> Result<Event, Stop> {
+        let context @ Context { clock, control, task, .. } = self.context;
+        let limit = task.budget.run_time;
+        // A call that is out is paid for, so it is left to come back.
+        let interruptible = action != Action::Call;
+        control.verifying.store(action == Action::Verify, Ordering::Relaxed);
+        tokio::select! {
+            biased;
+            () = control.abandon.cancelled() => Err(Stop::Bus(bus::Error::Fenced)),
+            () = control.hand_back.cancelled(), if interruptible => Err(context.handed_back()),
+            () = clock.reaches(limit.0) => Err(Stop::Fail(Failure::new(Reason::RunTime, format!("the run took over {limit}")))),
+            acted = self.act(action) => acted,
+        }
+    }
+
+    async fn act(&mut self, action: Action) -> Result<Event, Stop> {
+        let (agent, workspace) = (&self.agent, &mut self.workspace);
+        match action {
+            Action::Fetch => Ok(Event::Fetched { base_commit: workspace.snapshot(agent).await?.commit.clone() }),
+            Action::Prepare => workspace.prepare(agent).await,
+            Action::Script => workspace.script(agent).await,
+            Action::Tell(text) => Ok(Event::Told { text }),
+            Action::Call => self.caller.call(agent, workspace).await,
+            Action::Tools(reply) => tools::step(&reply, agent, workspace).await,
+            Action::Verify => match workspace.verify(agent).await? {
+                Ok(patch) if patch.is_empty() => {
+                    Ok(self.finished(Some(Failure::new(Reason::NoChange, "nothing was changed")), patch))
+                }
+                Ok(patch) => Ok(self.finished(None, patch)),
+                Err(failure) => Ok(Event::Rejected { failure }),
+            },
+        }
+    }
+
+    /// A failed run keeps its patch, if one can be made.
+    async fn failed(&mut self, failure: Failure) -> Event {
+        let patch = self.workspace.patch(&self.agent, &self.agent.changes).await.ok().and_then(Result::ok);
+        self.finished(Some(failure), patch.unwrap_or_default())
+    }
+
+    fn finished(&self, failure: Option<Failure>, patch: Patch) -> Event {
+        let outcome = Outcome {
+            failure,
+            base_commit: self.agent.base_commit.clone(),
+            steps: self.agent.steps,
+            files_changed: patch.paths.len() as u64,
+            baseline_passed: self.agent.altered.is_some() && !self.context.work.baseline.is_empty(),
+        };
+        Event::Finished { outcome, patch: Blob(patch.text) }
+    }
+
+    async fn record(&mut self, event: Event) -> Result<(), bus::Error> {
+        let record = Record { at: Timestamp::now(), elapsed_ms: self.context.clock.used().as_millis() as u64, event };
+        // The coordinator hears of a call's cost even if this worker has lost the log.
+        let (appended, settled) = tokio::join!(self.log.append(&record), self.caller.settle(&record.event));
+        self.agent.apply(record);
+        appended.and(settled)
+    }
+}
+
+impl Context<'_> {
+    pub fn handed_back(&self) -> Stop {
+        Stop::Leave("the worker is draining, or the campaign is paused".into(), None)
+    }
+}
+
+/// Reads the log and appends a claim, which fences every earlier worker.
+async fn claim(log: &mut Log, epoch: u64, worker: &str) -> Result<Agent, bus::Error> {
+    let mut agent = Agent::default();
+    // Most logs are empty, so the append is tried first.
+    while agent.epoch < epoch {
+        let event = Event::Claimed { epoch, worker: worker.to_owned() };
+        let record = Record { at: Timestamp::now(), elapsed_ms: agent.elapsed_ms, event };
+        match log.append(&record).await {
+            Ok(()) => {
+                agent.apply(record);
+                return Ok(agent);
+            }
+            Err(bus::Error::Fenced) => {
+                while let Some(record) = log.next().await? {
+                    agent.apply(record);
+                }
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    Err(bus::Error::Fenced)
+}
+
+fn accepted(hold_was_good: bool) -> Result<(), bus::Error> {
+    if hold_was_good { Ok(()) } else { Err(bus::Error::Fenced) }
+}

@@ -1,0 +1,216 @@
+//! The Docker engine: starts sandboxes, and removes what Muster's workers left behind.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::{Duration, Instant},
+};
+
+use bollard::{
+    Docker,
+    query_parameters::{
+        AttachContainerOptions, ListContainersOptions, ListVolumesOptions, RemoveContainerOptions, RemoveVolumeOptions,
+    },
+};
+use futures::future::join_all;
+use jiff::Timestamp;
+use muster_proto::{
+    ids::{RunId, unique},
+    spec::Work,
+};
+use tokio::sync::{Mutex, watch};
+
+use super::{Sandbox, SandboxError, container, image::Image, lost};
+use crate::metrics;
+
+/// On each container and volume. Its value tells one worker's from another's.
+const OWNER: &str = "muster.owner";
+/// A container that has not started by then has lost its worker.
+const ABANDONED_AFTER: i64 = 30;
+const VOLUMES_KEPT: i64 = 3600;
+
+type Slot = Arc<Mutex<Option<Arc<Image>>>>;
+
+pub struct Engine {
+    pub(super) docker: Docker,
+    pub version: String,
+    pub cpus: u64,
+    pub memory: u64,
+    owner: String,
+    /// By the fingerprint of the work.
+    images: Mutex<HashMap<String, Slot>>,
+    pub(super) activity: watch::Sender<Option<String>>,
+}
+
+impl Engine {
+    pub async fn connect() -> Result<Self, SandboxError> {
+        let connect = async {
+            let docker = Docker::connect_with_defaults()?.negotiate_version().await?;
+            Ok((docker.info().await?, docker))
+        };
+        let (info, docker) = answered(connect).await?;
+        Ok(Self {
+            docker,
+            version: info.server_version.unwrap_or_default(),
+            cpus: info.ncpu.unwrap_or(1).max(1).unsigned_abs(),
+            memory: info.mem_total.unwrap_or(0).unsigned_abs(),
+            owner: unique(),
+            images: Mutex::default(),
+            activity: watch::Sender::default(),
+        })
+    }
+
+    pub async fn ping(&self) -> Result<(), SandboxError> {
+        answered(self.docker.ping()).await.map(drop)
+    }
+
+    pub fn activity(&self) -> Option<String> {
+        self.activity.borrow().clone()
+    }
+
+    pub(super) fn labels(&self) -> HashMap<String, String> {
+        HashMap::from([(OWNER.into(), self.owner.clone())])
+    }
+
+    /// The work's image, pulled and prepared once however many runs want it.
+    pub(crate) async fn image(&self, work: &Work, fingerprint: &str) -> Result<Arc<Image>, SandboxError> {
+        let slot = self.images.lock().await.entry(fingerprint.to_owned()).or_default().clone();
+        let mut slot = slot.lock().await;
+        if let Some(image) = slot.as_ref().filter(|image| !image.is_spoilt.load(Relaxed)) {
+            return Ok(image.clone());
+        }
+        let image = Arc::new(self.prepare(work).await?);
+        image.has_worked.store(slot.as_ref().is_some_and(|earlier| earlier.has_worked.load(Relaxed)), Relaxed);
+        Ok(slot.insert(image).clone())
+    }
+
+    pub(crate) async fn start(&self, image: &Image, work: &Work, run: &RunId) -> Result<Sandbox, SandboxError> {
+        let mut attempts = 0;
+        loop {
+            attempts += 1;
+            let error = match self.launch(image, work, run).await {
+                Ok(sandbox) => {
+                    image.has_worked.store(true, Relaxed);
+                    return Ok(sandbox);
+                }
+                Err(SandboxError::Lost(error)) => error,
+                Err(other) => return Err(other),
+            };
+            if image.has_worked.load(Relaxed) || attempts == 3 {
+                image.is_spoilt.store(true, Relaxed);
+                return Err(match image.has_worked.load(Relaxed) {
+                    true => SandboxError::Lost(error),
+                    false => SandboxError::Unusable(format!("No sandbox starts from {}: {error}", work.sandbox.image)),
+                });
+            }
+        }
+    }
+
+    async fn launch(&self, image: &Image, work: &Work, run: &RunId) -> Result<Sandbox, SandboxError> {
+        let started = Instant::now();
+        let mut labels = self.labels();
+        labels.insert("muster.run".into(), run.to_string());
+        let created = self
+            .docker
+            .create_container(None, container::sandbox(image, &work.sandbox, self.cpus, labels))
+            .await
+            .map_err(lost)?;
+        let launch = async {
+            // Docker only warns when it drops a cap. What it says of forwarding is about networks, of which there are none.
+            if let Some(warning) = created.warnings.iter().find(|warning| !warning.contains("forwarding")) {
+                return Err(SandboxError::Unusable(format!(
+                    "Docker cannot give a sandbox all that it needs: {warning}"
+                )));
+            }
+            let options =
+                AttachContainerOptions { stream: true, stdin: true, stdout: true, stderr: true, ..Default::default() };
+            let mut sandbox =
+                Sandbox::new(self.docker.attach_container(&created.id, Some(options)).await.map_err(lost)?);
+            self.docker.start_container(&created.id, None).await.map_err(lost)?;
+            sandbox.ping().await?;
+            Ok(sandbox)
+        };
+        let launched = launch.await;
+        match &launched {
+            Ok(_) => metrics::SANDBOX_START.with_label_values(&[""; 0]).observe(started.elapsed().as_secs_f64()),
+            Err(_) => self.remove(&created.id).await,
+        }
+        launched
+    }
+
+    /// Starts a sandbox for the work and runs a command in it, to show that both can be done.
+    pub async fn try_out(&self, work: &Work) -> Result<(), SandboxError> {
+        let tried = async {
+            let image = self.image(work, "").await?;
+            let mut sandbox = self.start(&image, work, &RunId::generate()).await?;
+            match sandbox.run("true", work.sandbox.command_timeout(), &work.sandbox).await? {
+                output if output.exit == Some(0) => Ok(()),
+                output => Err(SandboxError::Unusable(output.text)),
+            }
+        };
+        let tried = tried.await;
+        self.clean_up().await;
+        tried
+    }
+
+    pub(super) async fn remove(&self, container: &str) {
+        // It may be gone already. If not, a later sweep tries again.
+        let _ = self
+            .docker
+            .remove_container(container, Some(RemoveContainerOptions { force: true, v: true, link: false }))
+            .await;
+    }
+
+    /// Removes all of this worker's containers and volumes.
+    pub(crate) async fn clean_up(&self) {
+        let label = format!("{OWNER}={}", self.owner);
+        let clean = async {
+            while let containers @ [_, ..] = &self.containers(&[("label", &label)]).await[..] {
+                join_all(containers.iter().map(|(id, _)| self.remove(id))).await;
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+            self.remove_volumes(&label, i64::MAX).await;
+        };
+        let _ = tokio::time::timeout(Duration::from_secs(20), clean).await;
+    }
+
+    /// Removes what a killed worker cannot: containers that never started, and volumes that nothing uses.
+    pub(crate) async fn sweep(&self) {
+        let now = Timestamp::now().as_second();
+        for (id, created) in self.containers(&[("label", OWNER), ("status", "created")]).await {
+            if now - created > ABANDONED_AFTER {
+                self.remove(&id).await;
+            }
+        }
+        // A worker that still wants one fills new ones.
+        self.remove_volumes(OWNER, now - VOLUMES_KEPT).await;
+    }
+
+    async fn containers(&self, by: &[(&str, &str)]) -> Vec<(String, i64)> {
+        let options = ListContainersOptions { all: true, filters: filters(by), ..Default::default() };
+        let all = self.docker.list_containers(Some(options)).await.unwrap_or_default();
+        all.into_iter().filter_map(|container| container.id.zip(container.created)).collect()
+    }
+
+    async fn remove_volumes(&self, label: &str, made_before: i64) {
+        let options = ListVolumesOptions { filters: filters(&[("label", label), ("dangling", "true")]) };
+        let listed = self.docker.list_volumes(Some(options)).await;
+        for volume in listed.ok().and_then(|list| list.volumes).unwrap_or_default() {
+            let made = volume.created_at.and_then(|time| time.parse::<Timestamp>().ok());
+            if made.is_none_or(|made| made.as_second() < made_before) {
+                let _ = self.docker.remove_volume(&volume.name, None::<RemoveVolumeOptions>).await;
+            }
+        }
+    }
+}
+
+fn filters(by: &[(&str, &str)]) -> Option<HashMap<String, Vec<String>>> {
+    Some(by.iter().map(|(key, value)| (key.to_string(), vec![value.to_string()])).collect())
+}
+
+async fn answered<T>(request: impl Future<Output = Result<T, bollard::errors::Error>>) -> Result<T, SandboxError> {
+    match tokio::time::timeout(Duration::from_secs(20), request).await {
+        Ok(answer) => answer.map_err(|error| SandboxError::NoDocker(error.to_string())),
+        Err(_) => Err(SandboxError::NoDocker("no answer in 20 s".into())),
+    }
+}

@@ -1,0 +1,176 @@
+//! Makes an image ready for sandboxes: pulls it, and fills the volumes that bring Muster's files in.
+
+use std::{
+    collections::HashMap,
+    io::{self, Read},
+    sync::atomic::AtomicBool,
+};
+
+use bollard::{
+    auth::DockerCredentials,
+    errors::Error::DockerResponseServerError,
+    models::{ContainerCreateBody, ImageInspect},
+    query_parameters::{
+        CreateImageOptions, DownloadFromContainerOptions, InspectImageOptions, UploadToContainerOptions,
+    },
+};
+use docker_credential::DockerCredential;
+use futures::TryStreamExt;
+use muster_proto::{ids::unique, spec::Work};
+
+use super::{
+    Engine, SandboxError,
+    container::{self, UID},
+    lost,
+};
+
+static EXECUTOR: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/executor"));
+
+pub struct Image {
+    pub id: String,
+    /// The paths of its own VOLUME lines.
+    pub volumes: Vec<String>,
+    /// Each filling has volumes of its own, so none is ever written while a sandbox reads it.
+    pub volume_prefix: String,
+    pub has_worked: AtomicBool,
+    /// Its volumes may have been removed.
+    pub is_spoilt: AtomicBool,
+}
+
+impl Engine {
+    pub(super) async fn prepare(&self, work: &Work) -> Result<Image, SandboxError> {
+        let found = self.find_or_pull(&work.sandbox.image).await?;
+        let volumes = found.config.and_then(|config| config.volumes).unwrap_or_default();
+        let image = Image {
+            id: found.id.unwrap_or_default(),
+            volumes: volumes.iter().map(|path| path.trim_end_matches('/').to_owned()).collect(),
+            volume_prefix: format!("muster-{}", unique().to_lowercase()),
+            has_worked: false.into(),
+            is_spoilt: false.into(),
+        };
+        let filler =
+            self.docker.create_container(None, container::filler(&image, self.labels())).await.map_err(lost)?.id;
+        let filled = self.fill(&filler, work).await;
+        self.remove(&filler).await;
+        filled.map(|()| image)
+    }
+
+    async fn fill(&self, filler: &str, work: &Work) -> Result<(), SandboxError> {
+        let (passwd, group) = tokio::join!(self.download(filler, "/etc/passwd"), self.download(filler, "/etc/group"));
+        let user = format!("muster:x:{UID}:{UID}::{}:/bin/sh\n", muster_executor::protocol::HOME);
+        let passwd = [user.as_bytes(), &passwd.unwrap_or_default()].concat();
+        let group = [format!("muster:x:{UID}:\n").as_bytes(), &group.unwrap_or_default()].concat();
+        let hosts = b"127.0.0.1\tlocalhost sandbox\n::1\tlocalhost\n";
+        let etc = archive(
+            [("passwd".into(), &passwd[..]), ("group".into(), &group[..]), ("hosts".into(), &hosts[..])],
+            0o644,
+        );
+        let files = work.files.iter().map(|(name, content)| (format!("files/{name}"), &content.0[..]));
+        let muster = archive(files.chain([("executor".into(), EXECUTOR)]), 0o755);
+        for (path, tar) in [("/etc", etc), ("/muster", muster)] {
+            let options = UploadToContainerOptions { path: path.into(), ..Default::default() };
+            let body = bollard::body_full(tar.map_err(lost)?.into());
+            self.docker.upload_to_container(filler, Some(options), body).await.map_err(lost)?;
+        }
+        Ok(())
+    }
+
+    async fn download(&self, container: &str, path: &str) -> Result<Vec<u8>, SandboxError> {
+        let chunks =
+            self.docker.download_from_container(container, Some(DownloadFromContainerOptions { path: path.into() }));
+        let tar = chunks.try_collect::<Vec<_>>().await.map_err(lost)?.concat();
+        let mut bytes = Vec::new();
+        let mut archive = tar::Archive::new(&tar[..]);
+        let first = archive.entries().map_err(lost)?.next().ok_or_else(|| lost("an empty archive"))?;
+        first.map_err(lost)?.read_to_end(&mut bytes).map_err(lost)?;
+        Ok(bytes)
+    }
+
+    /// One file of an image, which is pulled if it is missing.
+    pub async fn copy_out(&self, image: &str, path: &str) -> Result<Vec<u8>, SandboxError> {
+        let image = self.find_or_pull(image).await?.id;
+        let body = ContainerCreateBody {
+            image,
+            cmd: Some(vec![path.into()]),
+            labels: Some(self.labels()),
+            ..Default::default()
+        };
+        let container = self.docker.create_container(None, body).await.map_err(lost)?.id;
+        let bytes = self.download(&container, path).await;
+        self.remove(&container).await;
+        bytes
+    }
+
+    async fn find_or_pull(&self, name: &str) -> Result<ImageInspect, SandboxError> {
+        let inspect = || self.docker.inspect_image(name, None::<InspectImageOptions>);
+        let found = match inspect().await {
+            Err(DockerResponseServerError { status_code: 404, .. }) => {
+                let pulled = self.pull(name).await;
+                self.activity.send_replace(None);
+                match pulled {
+                    Ok(()) => inspect().await,
+                    Err(error) => Err(error),
+                }
+            }
+            other => other,
+        };
+        found.map_err(|error| {
+            SandboxError::Unusable(format!(
+                "The image {name} could not be pulled: {error}\nCheck its name, and `docker login`."
+            ))
+        })
+    }
+
+    async fn pull(&self, name: &str) -> Result<(), bollard::errors::Error> {
+        tracing::info!(image = name, "pulling");
+        self.activity.send_replace(Some(format!("pulling {name}")));
+        // Without a tag, Docker would pull every tag.
+        let has_version = name.rsplit('/').next().is_some_and(|last| last.contains([':', '@']));
+        let options = CreateImageOptions {
+            from_image: Some(name.into()),
+            tag: (!has_version).then(|| "latest".into()),
+            ..Default::default()
+        };
+        let mut steps = self.docker.create_image(Some(options), None, login(name).await);
+        let mut layers = HashMap::new();
+        while let Some(step) = steps.try_next().await? {
+            if let (Some("Downloading"), Some(progress)) = (step.status.as_deref(), step.progress_detail) {
+                layers.insert(step.id, (progress.current.unwrap_or(0), progress.total.unwrap_or(0)));
+                let (done, total) = layers.values().fold((0, 0), |sum, layer| (sum.0 + layer.0, sum.1 + layer.1));
+                self.activity.send_replace(Some(format!(
+                    "pulling {name}: {} of {} MB",
+                    done / 1_000_000,
+                    total / 1_000_000
+                )));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The user's `docker login` for the image's registry.
+async fn login(image: &str) -> Option<DockerCredentials> {
+    let host = image
+        .split_once('/')
+        .map(|(first, _)| first)
+        .filter(|first| first.contains(['.', ':']) || *first == "localhost");
+    let server = host.filter(|host| *host != "docker.io").unwrap_or("https://index.docker.io/v1/").to_owned();
+    let base = DockerCredentials { serveraddress: Some(server.clone()), ..Default::default() };
+    Some(match tokio::task::spawn_blocking(move || docker_credential::get_credential(&server)).await.ok()?.ok()? {
+        DockerCredential::IdentityToken(token) => DockerCredentials { identitytoken: Some(token), ..base },
+        DockerCredential::UsernamePassword(name, password) => {
+            DockerCredentials { username: Some(name), password: Some(password), ..base }
+        }
+    })
+}
+
+fn archive<'a>(files: impl IntoIterator<Item = (String, &'a [u8])>, mode: u32) -> io::Result<Vec<u8>> {
+    let mut builder = tar::Builder::new(Vec::new());
+    for (name, bytes) in files {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(bytes.len() as u64);
+        header.set_mode(mode);
+        builder.append_data(&mut header, name, bytes)?;
+    }
+    builder.into_inner()
+}

@@ -1,0 +1,195 @@
+//! A container, and the conversation with the executor in it. Dropping it closes the stream, which
+//! ends the executor, and Docker removes the container.
+
+mod container;
+mod engine;
+mod image;
+
+use std::{collections::BTreeMap, pin::Pin, time::Duration};
+
+use bollard::container::{AttachContainerResults, LogOutput};
+use futures::{StreamExt, TryStreamExt};
+use muster_executor::protocol::{self, Answer, Cap, LARGEST_FRAME, Reply, Request, frame};
+use muster_proto::{
+    event::{Change, Changes, Content},
+    spec,
+    text::{gap, shorten},
+    units::{Blob, Span},
+};
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
+    time::{Instant, timeout},
+};
+use tokio_util::{
+    codec::{FramedRead, LengthDelimitedCodec},
+    io::StreamReader,
+};
+
+pub use self::engine::Engine;
+
+/// How much of a command's output is kept.
+pub const OUTPUT_BYTES: usize = 14_000;
+/// How long the executor may take, beyond a command's own limit.
+const PATIENCE: Duration = Duration::from_secs(300);
+
+#[derive(Debug, thiserror::Error)]
+pub enum SandboxError {
+    #[error("Docker does not answer ({0}). Start it, or set DOCKER_HOST")]
+    NoDocker(String),
+    /// No sandbox with this image and these settings can work.
+    #[error("{0}")]
+    Unusable(String),
+    #[error("the sandbox was lost: {0}")]
+    Lost(String),
+}
+
+fn lost(error: impl ToString) -> SandboxError {
+    SandboxError::Lost(error.to_string())
+}
+
+pub struct Sandbox {
+    input: Pin<Box<dyn AsyncWrite + Send>>,
+    replies: FramedRead<Pin<Box<dyn AsyncRead + Send>>, LengthDelimitedCodec>,
+    /// Whether anything has run or been put in place since the last scan.
+    touched: bool,
+}
+
+pub struct Output {
+    /// Absent after a time-out.
+    pub exit: Option<i32>,
+    pub text: String,
+    pub ms: u64,
+}
+
+/// The inner error is the request's own, and leaves the sandbox usable.
+type Asked<T> = Result<Result<T, String>, SandboxError>;
+
+impl Sandbox {
+    fn new(AttachContainerResults { output, input }: AttachContainerResults) -> Self {
+        // The executor writes to stderr only as it dies.
+        let stdout = output.map_err(std::io::Error::other).map(|chunk| match chunk? {
+            LogOutput::StdErr { message } => {
+                Err(std::io::Error::other(shorten(String::from_utf8_lossy(&message).trim(), 1000)))
+            }
+            other => Ok(other.into_bytes()),
+        });
+        let reader: Pin<Box<dyn AsyncRead + Send>> = Box::pin(StreamReader::new(stdout));
+        let replies = LengthDelimitedCodec::builder().max_frame_length(LARGEST_FRAME).new_read(reader);
+        Self { input, replies, touched: false }
+    }
+
+    async fn send(&mut self, request: &Request) -> Result<(), SandboxError> {
+        let write = async {
+            self.input.write_all(&frame(request)).await?;
+            self.input.flush().await
+        };
+        timeout(PATIENCE, write).await.map_err(lost)?.map_err(lost)
+    }
+
+    async fn ask(&mut self, request: Request) -> Asked<Answer> {
+        let extra = if let Request::Run { timeout_ms, .. } = request { timeout_ms } else { 0 };
+        self.send(&request).await?;
+        let reply = timeout(PATIENCE + Duration::from_millis(extra), self.replies.next()).await.map_err(lost)?;
+        let bytes = reply.ok_or_else(|| lost("its container is gone"))?.map_err(lost)?;
+        postcard::from_bytes::<Reply>(&bytes).map_err(lost)
+    }
+
+    pub async fn text(&mut self, request: Request) -> Asked<String> {
+        match self.ask(request).await? {
+            Ok(Answer::Text(text)) => Ok(Ok(text)),
+            Ok(_) => Err(lost("the executor answered out of turn")),
+            Err(why) => Ok(Err(why)),
+        }
+    }
+
+    pub async fn ping(&mut self) -> Result<(), SandboxError> {
+        self.ask(Request::Ping).await.map(drop)
+    }
+
+    pub async fn unpack(&mut self, mut archive: tokio::fs::File) -> Asked<()> {
+        self.send(&Request::Unpack).await?;
+        loop {
+            let mut chunk = Vec::with_capacity(256 << 10);
+            if archive.read_buf(&mut chunk).await.map_err(lost)? == 0 {
+                return Ok(self.text(Request::Chunk(chunk.into())).await?.map(drop));
+            }
+            self.send(&Request::Chunk(chunk.into())).await?;
+        }
+    }
+
+    pub async fn begin(&mut self, folder: String, env: &BTreeMap<String, String>) -> Asked<()> {
+        Ok(self.text(Request::Begin { folder, env: env.clone().into_iter().collect() }).await?.map(drop))
+    }
+
+    pub async fn apply(&mut self, changes: &Changes) -> Asked<()> {
+        self.touched = true;
+        let changes = changes.iter().map(|(path, now)| {
+            let now = match now.clone() {
+                Content::File { bytes, executable } => protocol::Content::File { bytes: bytes.0.into(), executable },
+                Content::Link { target } => protocol::Content::Link(target.0.into()),
+                Content::Deleted => protocol::Content::Deleted,
+                // An empty stand-in, so that the model can remove or rewrite it.
+                Content::Unavailable { .. } => protocol::Content::File { bytes: Default::default(), executable: false },
+            };
+            protocol::Change { path: path.0.clone().into(), tracked: false, now }
+        });
+        Ok(self.text(Request::Apply(changes.collect())).await?.map(drop))
+    }
+
+    /// What changed since the last scan, and whether the base commit has each path.
+    pub async fn scan(&mut self) -> Result<Vec<(Change, bool)>, SandboxError> {
+        let convert = |change: protocol::Change| {
+            let now = match change.now {
+                protocol::Content::File { bytes, executable } => {
+                    Content::File { bytes: Blob(bytes.into_vec()), executable }
+                }
+                protocol::Content::Link(target) => Content::Link { target: Blob(target.into_vec()) },
+                protocol::Content::Deleted => Content::Deleted,
+                protocol::Content::Unavailable(why) => Content::Unavailable { why: shorten(&why, 200) },
+            };
+            (Change { path: Blob(change.path.into_vec()), now }, change.tracked)
+        };
+        Ok(self.changes(Request::Scan).await?.into_iter().map(convert).collect())
+    }
+
+    /// Keeps what commands have changed so far out of the patch, and gives those paths.
+    pub async fn forget(&mut self) -> Result<Vec<(Blob, bool)>, SandboxError> {
+        let changes = if self.touched { self.changes(Request::Forget).await? } else { Vec::new() };
+        Ok(changes.into_iter().map(|change| (Blob(change.path.into_vec()), change.tracked)).collect())
+    }
+
+    async fn changes(&mut self, request: Request) -> Result<Vec<protocol::Change>, SandboxError> {
+        self.touched = false;
+        match self.ask(request).await? {
+            Ok(Answer::Changes(changes)) => Ok(changes),
+            _ => Err(lost("the executor answered out of turn")),
+        }
+    }
+
+    pub async fn run(&mut self, command: &str, limit: Span, caps: &spec::Sandbox) -> Result<Output, SandboxError> {
+        self.touched = true;
+        let started = Instant::now();
+        let (timeout_ms, head, tail) = (limit.0.as_millis() as u64, OUTPUT_BYTES * 2 / 5, OUTPUT_BYTES * 3 / 5);
+        let ran = match self.ask(Request::Run { command: command.to_owned(), timeout_ms, head, tail }).await? {
+            Ok(Answer::Ran(ran)) if ran.head.len() <= head && ran.tail.len() <= tail => ran,
+            Ok(_) => return Err(lost("the executor answered out of turn")),
+            Err(why) => return Ok(Output { exit: Some(126), text: why, ms: 0 }),
+        };
+        let middle = if ran.skipped > 0 { gap(ran.skipped) } else { String::new() };
+        let mut text = String::from_utf8_lossy(&[&ran.head, middle.as_bytes(), &ran.tail].concat()).into_owned();
+        if ran.skipped > 0 {
+            text += "\n[To see more, send the output to a file in /tmp, and use grep or sed on that.]";
+        }
+        if ran.exit.is_none() {
+            text += &format!("\n[It was stopped after {limit}, with every other process in the sandbox.]");
+        }
+        text.extend(ran.caps_hit.iter().take(3).map(|cap| match cap {
+            Cap::Memory => format!("\n[A process was killed at the sandbox's memory cap of {}.]", caps.memory()),
+            Cap::Pids => {
+                format!("\n[The sandbox's pids cap of {} processes was reached; all were stopped.]", caps.pids())
+            }
+            Cap::Disk => format!("\n[The sandbox's disk cap of {} is reached. Delete something.]", caps.disk()),
+        }));
+        Ok(Output { exit: ran.exit, text, ms: started.elapsed().as_millis() as u64 })
+    }
+}

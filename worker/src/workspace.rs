@@ -1,0 +1,201 @@
+//! A run's checkout: fetched, put in a sandbox, taken through the phases, and verified in a fresh one.
+
+use std::time::Instant;
+
+use muster_git::{Checkout, Patch, Snapshot};
+use muster_proto::{
+    event::{Changes, Event},
+    phase::Phase,
+    status::{Failure, Reason},
+    units::Span,
+};
+
+use crate::{
+    agent::Agent,
+    metrics,
+    run::{Context, Stop},
+    sandbox::{Output, Sandbox},
+};
+
+pub struct Workspace<'a> {
+    pub context: Context<'a>,
+    snapshot: Option<Snapshot>,
+    sandbox: Option<Sandbox>,
+    /// Commands that ran and are not yet in the log.
+    pub ran: Vec<Event>,
+    /// What the model must be told of a restored sandbox.
+    pub note: Option<String>,
+}
+
+/// A phase's command that did not exit 0.
+struct Refused {
+    exit: Option<i32>,
+    detail: String,
+}
+
+impl Refused {
+    fn because(self, reason: Reason) -> Failure {
+        Failure::new(if self.exit.is_some() { reason } else { Reason::PhaseTimeout }, self.detail)
+    }
+}
+
+impl<'a> Workspace<'a> {
+    pub fn new(context: Context<'a>) -> Self {
+        Self { context, snapshot: None, sandbox: None, ran: Vec::new(), note: None }
+    }
+
+    pub async fn snapshot(&mut self, agent: &Agent) -> Result<&Snapshot, Stop> {
+        let Context { worker, task, .. } = self.context;
+        let pinned = agent.base_commit.as_ref().or(task.base_commit.as_ref());
+        let snapshot = match self.snapshot.take() {
+            Some(snapshot) => snapshot,
+            None => worker.cache.snapshot(&task.repo, pinned.map(String::as_str)).await?,
+        };
+        Ok(self.snapshot.insert(snapshot))
+    }
+
+    pub fn drop_sandbox(&mut self) {
+        self.sandbox = None;
+    }
+
+    /// The run's sandbox. If it has none, a fresh one: base plus changes, then `setup`.
+    pub async fn sandbox(&mut self, agent: &Agent) -> Result<&mut Sandbox, Stop> {
+        if let Some(sandbox) = self.sandbox.take() {
+            return Ok(self.sandbox.insert(sandbox));
+        }
+        let checkout = self.snapshot(agent).await?.checkout();
+        let mut sandbox = self.open(&checkout).await?.map_err(Stop::Fail)?;
+        sandbox.apply(&agent.changes).await?.map_err(|why| Stop::Fail(Failure::new(Reason::CheckoutFailed, why)))?;
+        let mut note = (agent.steps > 0).then(|| include_str!("../prompts/restored.md").to_owned());
+        match self.phase(&mut sandbox, Phase::Setup).await? {
+            Err(refused) if agent.changes.is_empty() => return Err(Stop::Fail(refused.because(Reason::SetupFailed))),
+            Err(refused) => {
+                note.get_or_insert_default().push_str(&format!("With the changes so far, {}\n", refused.detail))
+            }
+            Ok(()) => {}
+        }
+        sandbox.forget().await?;
+        self.note = note;
+        Ok(self.sandbox.insert(sandbox))
+    }
+
+    async fn open(&mut self, checkout: &Checkout) -> Result<Result<Sandbox, Failure>, Stop> {
+        let Context { worker, work, task, clock, .. } = self.context;
+        let image = clock.stopped(worker.engine.image(work, &task.fingerprint)).await?;
+        let mut sandbox = worker.engine.start(&image, work, &task.hold.run).await?;
+        for archive in &checkout.archives {
+            let file = tokio::fs::File::open(archive).await.map_err(Stop::Disk)?;
+            if let Err(why) = sandbox.unpack(file).await? {
+                return Ok(Err(Failure::new(Reason::CheckoutFailed, why)));
+            }
+        }
+        let begun = sandbox.begin(task.repo.folder(), &work.sandbox.env).await?;
+        Ok(begun.map(|()| sandbox).map_err(|why| Failure::new(Reason::PathNotFound, why)))
+    }
+
+    pub async fn prepare(&mut self, agent: &Agent) -> Result<Event, Stop> {
+        let checkout = self.snapshot(agent).await?.checkout();
+        let mut sandbox = self.open(&checkout).await?.map_err(Stop::Fail)?;
+        for phase in [Phase::OnlyIf, Phase::Setup, Phase::Baseline] {
+            let Err(refused) = self.phase(&mut sandbox, phase).await? else { continue };
+            let reason = match (phase, refused.exit) {
+                (Phase::OnlyIf, Some(1)) => Reason::NotApplicable,
+                (Phase::OnlyIf, _) => Reason::OnlyIfError,
+                (Phase::Baseline, Some(126 | 127)) => Reason::BaselineError,
+                (Phase::Baseline, _) => Reason::BaselineFailed,
+                _ => Reason::SetupFailed,
+            };
+            return Err(Stop::Fail(refused.because(reason)));
+        }
+        let altered =
+            sandbox.forget().await?.into_iter().filter_map(|(path, tracked)| tracked.then_some(path)).collect();
+        self.sandbox = Some(sandbox);
+        Ok(Event::Prepared { altered })
+    }
+
+    pub async fn script(&mut self, agent: &Agent) -> Result<Event, Stop> {
+        self.sandbox(agent).await?;
+        let mut sandbox = self.sandbox.take().ok_or_else(|| Stop::SandboxLost("it was dropped".into()))?;
+        let failure =
+            self.phase(&mut sandbox, Phase::Script).await?.err().map(|refused| refused.because(Reason::ScriptFailed));
+        let changes = sandbox.scan().await?.into_iter().map(|(change, _)| change).collect();
+        // Only an agent has further use for it.
+        self.sandbox = self.context.work.instruction.is_some().then_some(sandbox);
+        Ok(Event::Scripted { changes, failure })
+    }
+
+    /// The patch for `changes`, or why there can be none.
+    pub async fn patch(&mut self, agent: &Agent, changes: &Changes) -> Result<Result<Patch, Failure>, Stop> {
+        if changes.is_empty() {
+            return Ok(Ok(Patch::default()));
+        }
+        refusal(self.snapshot(agent).await?.patch(changes).await)
+    }
+
+    /// The patch, if it passes; otherwise what the agent is to be told.
+    pub async fn verify(&mut self, agent: &Agent) -> Result<Result<Patch, Failure>, Stop> {
+        let patch = match self.patch(agent, &agent.changes).await? {
+            Ok(patch) => patch,
+            refused => return Ok(refused),
+        };
+        if let Some(path) = agent.altered.iter().flatten().find(|path| patch.paths.contains(path)) {
+            let detail = format!("`setup` or `baseline` changes {path}, so the patch would hold that change too");
+            return Ok(Err(Failure::new(Reason::SetupAltersPatch, detail)));
+        }
+        if self.context.work.verify.is_empty() {
+            return Ok(Ok(patch));
+        }
+        let started = Instant::now();
+        let checked = self.check(agent, &patch).await?;
+        let result = if checked.is_ok() { "passed" } else { "failed" };
+        metrics::VERIFICATION.with_label_values(&[result]).observe(started.elapsed().as_secs_f64());
+        Ok(checked.map(|()| patch))
+    }
+
+    async fn check(&mut self, agent: &Agent, patch: &Patch) -> Result<Result<(), Failure>, Stop> {
+        let opened = match refusal(self.snapshot(agent).await?.checkout_with(patch).await)? {
+            Ok(checkout) => self.open(&checkout).await?,
+            Err(failure) => Err(failure),
+        };
+        let mut sandbox = match opened {
+            Ok(sandbox) => sandbox,
+            Err(failure) => return Ok(Err(failure)),
+        };
+        if let Err(refused) = self.phase(&mut sandbox, Phase::Setup).await? {
+            return Ok(Err(refused.because(Reason::VerifyFailed)));
+        }
+        if let Some((path, _)) = sandbox.forget().await?.into_iter().find(|(path, _)| patch.paths.contains(path)) {
+            let detail = format!("`setup` changes {path}, so the checks would not see it as the patch has it");
+            return Ok(Err(Failure::new(Reason::SetupAltersPatch, detail)));
+        }
+        Ok(self.phase(&mut sandbox, Phase::Verify).await?.map_err(|refused| refused.because(Reason::VerifyFailed)))
+    }
+
+    async fn phase(&mut self, sandbox: &mut Sandbox, phase: Phase) -> Result<Result<(), Refused>, Stop> {
+        for command in &self.context.work.commands(phase).0 {
+            let Output { exit, text, ms } = self.context.run_command(sandbox, &command.run, command.timeout).await?;
+            let ending = exit.map_or("timed out".into(), |code| format!("exited {code}"));
+            let detail = format!("`{phase}` {ending}: {}\n{text}", command.run);
+            self.ran.push(Event::Ran { phase, command: command.run.clone(), exit, output: text, ms });
+            if exit != Some(0) {
+                return Ok(Err(Refused { exit, detail }));
+            }
+        }
+        Ok(Ok(()))
+    }
+}
+
+impl Context<'_> {
+    /// Waits for a place in the worker's pool of commands, which model calls do not use.
+    pub async fn run_command(&self, sandbox: &mut Sandbox, command: &str, limit: Span) -> Result<Output, Stop> {
+        let _place = self.clock.stopped(self.worker.commands.acquire()).await;
+        Ok(sandbox.run(command, limit, &self.work.sandbox).await?)
+    }
+}
+
+fn refusal<T>(result: Result<T, muster_git::Error>) -> Result<Result<T, Failure>, Stop> {
+    match result {
+        Err(muster_git::Error::Task(failure)) => Ok(Err(failure)),
+        other => Ok(Ok(other?)),
+    }
+}
