@@ -1,0 +1,197 @@
+//! The coordinator's whole state, and the door through which requests and time reach it.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use muster_proto::{
+    config::Config,
+    ids::{Name, RunId, TaskId},
+    message::{Ask, Claim, Finish, GetWork, Heartbeat, Leave, Queued, Request, Settle, Worker},
+    spec::Invalid,
+};
+
+use crate::{
+    gate::Gate,
+    ledger::{Caps, Ledger},
+    permits::Waiter,
+    state::{Batch, Campaign, State, Stored, Task, TaskKey},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Mode {
+    /// One person's, and alone on its store.
+    Local,
+    Shared,
+}
+
+#[derive(Debug)]
+pub struct Settings {
+    pub config: Config,
+    pub mode: Mode,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Now {
+    pub wall: Timestamp,
+    /// Since this coordinator took the lead. It never jumps.
+    pub uptime: Duration,
+}
+
+/// Why the API does not do what was asked.
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error(transparent)]
+    Invalid(#[from] Invalid),
+    #[error("there is no {0}")]
+    NotFound(String),
+    #[error("{0}")]
+    Conflict(String),
+}
+
+/// An answer to a worker, held back until the journal has what led to it.
+pub struct Answer {
+    pub to: String,
+    pub body: serde_json::Value,
+    /// The campaign whose store takes the answer if it is large.
+    pub scope: String,
+}
+
+/// What is known of a run that is queued or held. It is not stored: workers say it again each second.
+pub struct Sighting {
+    pub at: Duration,
+    pub verifying: bool,
+}
+
+pub struct Core {
+    pub settings: Arc<Settings>,
+    pub now: Now,
+    pub state: State,
+    pub ledger: Ledger,
+    pub keys: HashMap<TaskId, TaskKey>,
+    pub workers: BTreeMap<String, (Worker, Duration)>,
+    pub sightings: HashMap<RunId, Sighting>,
+    pub gates: HashMap<String, Gate>,
+    pub waiters: Vec<Waiter>,
+    /// For each campaign, how recently it got a permit.
+    pub turns: HashMap<Name, u64>,
+    pub revision: u64,
+    /// Something happened that may let a task start.
+    pub reschedule: bool,
+    pub swept_at: Duration,
+    pub answers: Vec<Answer>,
+    pub to_queue: Vec<Queued>,
+}
+
+impl Core {
+    pub fn new(settings: Arc<Settings>, Stored { state, ledger }: Stored, now: Now) -> Self {
+        let gates = settings.config.models.iter().map(|(name, model)| (name.clone(), Gate::new(model.clone())));
+        let mut core = Self {
+            keys: state.tasks.iter().map(|(key, task)| (task.id.clone(), key.clone())).collect(),
+            revision: state.tasks.values().map(|task| task.revision).max().unwrap_or(0),
+            gates: gates.collect(),
+            settings,
+            now,
+            state,
+            ledger,
+            workers: BTreeMap::new(),
+            sightings: HashMap::new(),
+            waiters: Vec::new(),
+            turns: HashMap::new(),
+            reschedule: true,
+            swept_at: now.uptime,
+            answers: Vec::new(),
+            to_queue: Vec::new(),
+        };
+        match core.settings.mode {
+            Mode::Local => core.pause_interrupted(),
+            Mode::Shared => core.recall_flights(),
+        }
+        core
+    }
+
+    pub fn set_time(&mut self, now: Now) {
+        self.now = now;
+        self.gates.values_mut().for_each(|gate| gate.advance(now.uptime));
+    }
+
+    pub fn handle(&mut self, request: Request, from: String) {
+        let mut scope = String::new();
+        let body = match request {
+            Request::WantPermit(ask) => return self.want_permit(ask, from),
+            Request::Claim(claim) => encode::<Claim>(self.claim(claim)),
+            Request::Settle(settle) => {
+                self.settle(settle);
+                encode::<Settle>(())
+            }
+            Request::Leave(leave) => encode::<Leave>(self.leave(leave)),
+            Request::Finish(finish) => encode::<Finish>(self.finish(finish)),
+            Request::Heartbeat(beat) => encode::<Heartbeat>(self.heartbeat(beat)),
+            Request::GetWork(GetWork { campaign: name, fingerprint }) => {
+                let campaign = self.state.campaigns.get(&name).filter(|campaign| campaign.fingerprint == fingerprint);
+                scope.extend(campaign.map(|campaign| campaign.scope.as_str()));
+                encode::<GetWork>(campaign.and(self.state.works.get(&name)).cloned())
+            }
+        };
+        self.answers.push(Answer { to: from, body, scope });
+    }
+
+    /// Does what the last requests, and the time that passed, made possible.
+    pub fn step(&mut self) {
+        if self.now.uptime >= self.swept_at + Duration::from_secs(1) {
+            self.swept_at = self.now.uptime;
+            self.sweep_runs();
+            self.sweep_campaigns();
+        }
+        self.grant();
+        if std::mem::take(&mut self.reschedule) {
+            self.dispatch();
+        }
+    }
+
+    /// How long nothing will happen by itself.
+    pub fn quiet_for(&self) -> Duration {
+        let pacing = !self.waiters.is_empty() || self.gates.values().any(Gate::owes);
+        Duration::from_millis(if pacing { 10 } else { 250 })
+    }
+
+    pub fn take_batch(&mut self, snapshot: bool) -> Batch {
+        Batch { snapshot, resigned: false, state: self.state.take(snapshot), ledger: self.ledger.take(snapshot) }
+    }
+
+    pub fn campaign(&self, name: &Name) -> Result<&Campaign, Refusal> {
+        self.state.campaigns.get(name).ok_or_else(|| Refusal::NotFound(format!("campaign `{name}`")))
+    }
+
+    /// The only way to change a task, so that those who follow it hear of each change.
+    pub fn change_task(&mut self, key: &TaskKey, change: impl FnOnce(&mut Task)) {
+        // Starting from the clock keeps revisions growing when the newest tasks have been deleted.
+        self.revision = (self.revision + 1).max(self.now.wall.as_microsecond().unsigned_abs());
+        if let Some(task) = self.state.tasks.get_mut(key) {
+            change(task);
+            task.revision = self.revision;
+        }
+        self.reschedule = true;
+    }
+
+    pub fn today(&self) -> i64 {
+        self.now.wall.as_second().div_euclid(86_400)
+    }
+
+    pub fn caps(&self, campaign: &Campaign) -> Caps {
+        Caps {
+            run_tokens: campaign.budget.run_tokens.get(),
+            campaign_tokens: campaign.budget.campaign_tokens.map(Into::into),
+            campaign_usd: campaign.budget.campaign_usd,
+            daily_usd: self.settings.config.daily_usd,
+            today: self.today(),
+        }
+    }
+}
+
+pub fn encode<A: Ask>(answer: A::Answer) -> serde_json::Value {
+    serde_json::to_value(answer).expect("answers are valid JSON")
+}

@@ -1,0 +1,28 @@
+//! Campaigns, scheduling, permits and the HTTP API.
+//!
+//! [`core::Core`] makes every decision, without I/O. [`service`] feeds it requests and the time, writes
+//! what it changed to the journal, and only then lets its answers out.
+
+mod campaigns;
+mod core;
+mod gate;
+mod http;
+mod ledger;
+mod metrics;
+mod permits;
+mod policy;
+mod report;
+mod runs;
+mod schedule;
+mod service;
+mod state;
+mod table;
+mod views;
+mod webhooks;
+
+pub use crate::{
+    core::{Mode, Settings},
+    policy::admit,
+    report::{junit, markdown},
+    service::{Error, serve},
+};

@@ -1,0 +1,211 @@
+//! Holds a spec against the operator's config: what it may ask for, and what it gets by default.
+
+use std::{collections::HashMap, fmt::Display};
+
+use muster_proto::{
+    config::{Config, Limits},
+    ids::{TaskId, digest},
+    model::Identity,
+    repo::Repo,
+    spec::{Budget, Invalid, Sandbox, Spec, Work},
+};
+
+use crate::{Mode, Settings};
+
+/// A spec that may run.
+pub struct Admitted {
+    pub work: Work,
+    pub fingerprint: String,
+    pub models: Vec<Identity>,
+    pub budget: Budget,
+    /// Without repeats.
+    pub repos: Vec<(TaskId, Repo)>,
+    /// For each of `repos`, the places in `repos` of those that it waits for.
+    pub after: Vec<Vec<usize>>,
+}
+
+pub fn admit(spec: &Spec, settings: &Settings) -> Result<Admitted, Invalid> {
+    let config = &settings.config;
+    let mut spec = spec.clone();
+    bound_sandbox(&mut spec.sandbox, &config.limits)?;
+    let work = spec.work()?;
+    let budget = bound_budget(spec.budget.clone(), &config.limits)?;
+    let models = if work.instruction.is_some() { ladder(&spec.model, config, &budget)? } else { Vec::new() };
+    let mut places: HashMap<TaskId, usize> = HashMap::new();
+    let mut repos: Vec<(TaskId, Repo)> = Vec::new();
+    for repo in spec.repos.into_iter().map(|entry| entry.0) {
+        check_repo(&repo, settings)?;
+        let id = TaskId::of(&spec.name, &repo);
+        match *places.entry(id.clone()).or_insert(repos.len()) {
+            place if place < repos.len() => repos[place].1.after.extend(repo.after),
+            _ => repos.push((id, repo)),
+        }
+    }
+    let served_models: Vec<_> = models.iter().map(|model| (model.api, &model.model)).collect();
+    let fingerprint = digest(&(&work, served_models));
+    Ok(Admitted { after: order(&repos)?, work, fingerprint, models, budget, repos })
+}
+
+fn ladder(asked: &[String], config: &Config, budget: &Budget) -> Result<Vec<Identity>, Invalid> {
+    let only_one = config.models.keys().next().filter(|_| config.models.len() == 1);
+    let names: Vec<&String> = match asked {
+        [] => config.default_model.as_ref().or(only_one).into_iter().collect(),
+        names => names.iter().collect(),
+    };
+    let remedy = "pass `--model provider/name`, or add a `[models.NAME]` table and `default_model` to muster.toml";
+    Invalid::unless(!names.is_empty(), "model", &format!("an `instruction` needs a model: {remedy}"))?;
+    Invalid::unless(names.len() <= 8, "model", "a ladder has at most 8 models")?;
+    let identify = |name: &String| match config.models.get(name) {
+        None => {
+            let known: Vec<_> = config.models.keys().collect();
+            Err(Invalid::new("model", format!("{name:?} is not among the configured models {known:?}: {remedy}")))
+        }
+        Some(model) if model.usd_per_mtok.is_none() && budget.campaign_usd.or(config.daily_usd).is_some() => {
+            Err(Invalid::new("model", no_price(name)))
+        }
+        Some(model) => Ok(model.identity(name)),
+    };
+    names.into_iter().map(identify).collect()
+}
+
+pub fn no_price(model: &str) -> String {
+    format!("{model:?} has no known price, so a dollar cap cannot hold: set `usd_per_mtok` under [models.{model:?}]")
+}
+
+/// The value to use: what was asked if the limit allows it, or else the default, lowered to the limit.
+fn bound<T: PartialOrd + Copy + Display>(
+    key: &str,
+    asked: Option<T>,
+    default: T,
+    limit: Option<T>,
+) -> Result<T, Invalid> {
+    match (asked, limit) {
+        (Some(asked), Some(limit)) if asked > limit => {
+            Err(Invalid::new(key, format!("is above this fleet's limit of {limit}")))
+        }
+        (None, Some(limit)) if default > limit => Ok(limit),
+        _ => Ok(asked.unwrap_or(default)),
+    }
+}
+
+fn bound_sandbox(sandbox: &mut Sandbox, limits: &Limits) -> Result<(), Invalid> {
+    let image = limits.images.is_empty() || limits.images.iter().any(|prefix| is_under(&sandbox.image, prefix));
+    Invalid::unless(image, "sandbox.image", &format!("is not under this fleet's `limits.images` {:?}", limits.images))?;
+    let runtime = sandbox.runtime.as_ref().is_none_or(|name| name == "runsc" || limits.runtimes.contains(name));
+    Invalid::unless(runtime, "sandbox.runtime", "is neither `runsc` nor in this fleet's `limits.runtimes`")?;
+    sandbox.cpus = Some(bound("sandbox.cpus", sandbox.cpus, sandbox.cpus(), limits.cpus)?);
+    sandbox.memory = Some(bound("sandbox.memory", sandbox.memory, sandbox.memory(), limits.memory)?);
+    sandbox.pids = Some(bound("sandbox.pids", sandbox.pids, sandbox.pids(), limits.pids)?);
+    Ok(())
+}
+
+fn bound_budget(asked: Budget, limits: &Limits) -> Result<Budget, Invalid> {
+    fn per_run<T: PartialOrd + Copy + Display>(
+        key: &str,
+        value: T,
+        default: T,
+        limit: Option<T>,
+    ) -> Result<T, Invalid> {
+        bound(key, Some(value).filter(|value| *value != default), default, limit)
+    }
+    let usual = Budget::default();
+    let (tokens, usd) = (asked.campaign_tokens, asked.campaign_usd);
+    let default_tokens = if usd.is_some() { limits.campaign_tokens } else { Some(Budget::DEFAULT_CAMPAIGN_TOKENS) };
+    let campaign_tokens =
+        tokens.or(default_tokens).map(|it| bound("budget.campaign_tokens", tokens, it, limits.campaign_tokens));
+    let campaign_usd = usd.or(limits.campaign_usd).map(|it| bound("budget.campaign_usd", usd, it, limits.campaign_usd));
+    Ok(Budget {
+        run_tokens: per_run("budget.run_tokens", asked.run_tokens, usual.run_tokens, limits.run_tokens)?,
+        run_steps: per_run("budget.run_steps", asked.run_steps, usual.run_steps, limits.run_steps)?,
+        run_time: per_run("budget.run_time", asked.run_time, usual.run_time, limits.run_time)?,
+        campaign_tokens: campaign_tokens.transpose()?,
+        campaign_usd: campaign_usd.transpose()?,
+        ..asked
+    })
+}
+
+/// A prefix ends at a boundary: `acme` does not cover `acme-evil`, nor `acme/../other`.
+fn is_under(address: &str, prefix: &str) -> bool {
+    let climbs =
+        address.split(['/', '\\', ':']).any(|part| part == "..") || address.to_ascii_lowercase().contains("%2");
+    let at_boundary = |rest: &str| {
+        let is_tag = !prefix.contains("://") && rest.starts_with(':') && !rest.contains('/');
+        prefix.ends_with(['/', ':']) || matches!(rest, "" | ".git") || rest.starts_with('/') || is_tag
+    };
+    !climbs && address.strip_prefix(prefix).is_some_and(at_boundary)
+}
+
+fn check_repo(repo: &Repo, settings: &Settings) -> Result<(), Invalid> {
+    let allowed = &settings.config.allowed_repos;
+    let free = if repo.is_local() { settings.mode == Mode::Local } else { allowed.is_empty() };
+    if repo.is_path() && !repo.url.starts_with('/') {
+        return Err(Invalid::new("repos", format!("{repo} is a relative path, which means nothing to a worker")));
+    }
+    if free || allowed.iter().any(|prefix| is_under(&repo.url, prefix)) {
+        return Ok(());
+    }
+    Err(Invalid::new("repos", format!("{repo} is not under this fleet's `allowed_repos`")))
+}
+
+fn order(repos: &[(TaskId, Repo)]) -> Result<Vec<Vec<usize>>, Invalid> {
+    let mut found: HashMap<&str, Vec<usize>> = HashMap::new();
+    let mut after = vec![Vec::new(); repos.len()];
+    for (place, (_, repo)) in repos.iter().enumerate() {
+        for name in &repo.after {
+            let named = |other: &usize| repos[*other].1.answers_to(name);
+            let others = found.entry(name).or_insert_with(|| (0..repos.len()).filter(named).collect());
+            Invalid::unless(
+                !others.is_empty(),
+                "repos",
+                &format!("{repo} comes `after` {name:?}, which is not listed"),
+            )?;
+            after[place].extend(others.iter());
+            Invalid::unless(
+                found.len() <= 1000 && after[place].len() <= 1000,
+                "repos",
+                "`after` names over 1,000 repositories",
+            )?;
+        }
+    }
+    let mut followers = vec![Vec::new(); repos.len()];
+    for (place, earlier) in after.iter().enumerate() {
+        earlier.iter().for_each(|other: &usize| followers[*other].push(place));
+    }
+    let mut waiting: Vec<usize> = after.iter().map(Vec::len).collect();
+    let mut free: Vec<usize> = (0..repos.len()).filter(|place| waiting[*place] == 0).collect();
+    while let Some(place) = free.pop() {
+        for &follower in &followers[place] {
+            waiting[follower] -= 1;
+            free.extend((waiting[follower] == 0).then_some(follower));
+        }
+    }
+    let stuck = (0..repos.len()).filter(|place| waiting[*place] > 0).take(5).map(|place| repos[place].1.to_string());
+    match stuck.collect::<Vec<_>>().join(", ").as_str() {
+        "" => Ok(after),
+        stuck => Err(Invalid::new("repos", format!("`after` makes a cycle, so these could never start: {stuck}"))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_prefix_covers_only_what_is_below_it() {
+        let cases = [
+            ("https://git.test/acme/api.git", "https://git.test/acme/", true),
+            ("https://git.test/acme/api.git", "https://git.test/acme/api", true),
+            ("https://git.test/acme-evil/api", "https://git.test/acme", false),
+            ("https://git.test.evil.test/a", "https://git.test", false),
+            ("https://git.test@evil.test/a", "https://git.test", false),
+            ("https://git.test/acme/../other/api", "https://git.test/acme/", false),
+            ("https://git.test/acme/%2E%2E/other", "https://git.test/acme/", false),
+            ("python:3.13", "python", true),
+            ("python-evil:1", "python", false),
+            ("python:5000/evil", "python", false),
+        ];
+        for (address, prefix, expected) in cases {
+            assert_eq!(is_under(address, prefix), expected, "{address} under {prefix}");
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! A run's life between workers: claimed, handed back, lost, finished.
+
+use std::time::Duration;
+
+use muster_proto::{
+    bus::ACK_WAIT,
+    ids::{Name, RunId},
+    message::{Assignment, Charge, Claim, Claimed, Finish, Heartbeat, Hold, Leave, Orders, Outcome, Queued, Signal},
+    price::Spend,
+    status::{Cause, Pause, Reason, Status},
+};
+
+use crate::{
+    core::{Core, Sighting},
+    metrics,
+    state::{End, Place, Run, TaskKey},
+};
+
+const WORKER_SILENCE: Duration = Duration::from_secs(6);
+
+impl Core {
+    pub fn claim(&mut self, Claim { queued, worker, delivery }: Claim) -> Claimed {
+        let Some(run) = self.state.runs.get(&queued.run).filter(|run| run.ticket == queued.ticket) else {
+            return Claimed::Stale;
+        };
+        let key = run.task.clone();
+        let held = Place::Held { worker, delivery };
+        match &run.place {
+            Place::Parked => return Claimed::Stale,
+            Place::Held { delivery: latest, .. } if delivery < *latest => return Claimed::Superseded,
+            place if *place == held => {}
+            _ => {
+                self.release(&queued.run, held);
+                let now = self.now.wall;
+                self.change_task(&key, |task| task.started_at = task.started_at.or(Some(now)));
+            }
+        }
+        let (task, campaign) = (&self.state.tasks[&key], &self.state.campaigns[&key.0]);
+        Claimed::Go(Box::new(Assignment {
+            hold: Hold { epoch: self.state.runs[&queued.run].epoch, run: queued.run },
+            scope: campaign.scope.clone(),
+            fingerprint: task.fingerprint.clone(),
+            repo: task.repo.clone(),
+            base_commit: task.base_commit.clone(),
+            model: campaign.models.get(task.rung).cloned(),
+            budget: campaign.budget.clone(),
+            campaign: key.0,
+        }))
+    }
+
+    /// The run, if `hold` is its current one.
+    pub fn held(&self, hold: &Hold) -> Option<&Run> {
+        self.state.runs.get(&hold.run).filter(|run| run.epoch == hold.epoch && matches!(run.place, Place::Held { .. }))
+    }
+
+    /// Whether the run may make no further call.
+    pub fn is_unwanted(&self, run: &Run) -> bool {
+        self.state.campaigns[&run.task.0].pause.is_some() || !self.state.tasks[&run.task].listed
+    }
+
+    /// Moves a run, and fences whoever held it.
+    pub fn release(&mut self, id: &RunId, place: Place) {
+        self.abandon_call(id);
+        let Some(run) = self.state.runs.get_mut(id) else { return };
+        run.epoch += 1;
+        run.place = place;
+        let key = run.task.clone();
+        self.sightings.insert(id.clone(), Sighting { at: self.now.uptime, verifying: false });
+        self.change_task(&key, |_| {});
+        // No money is kept for a run that nobody will resume.
+        if let Some(account) = self.ledger.runs.get_mut(id).filter(|_| !self.state.tasks[&key].listed) {
+            account.rank = None;
+        }
+    }
+
+    fn abandon_call(&mut self, run: &RunId) {
+        self.ledger.charge_open(run);
+        self.gates.values_mut().for_each(|gate| gate.leave(run, Charge::Unknown, &Signal::default()));
+    }
+
+    pub fn leave(&mut self, Leave { hold, pause }: Leave) -> bool {
+        let Some(name) = self.held(&hold).map(|run| run.task.0.clone()) else { return false };
+        self.release(&hold.run, Place::Parked);
+        if let Some(pause) = pause {
+            self.pause(&name, pause);
+        }
+        true
+    }
+
+    pub fn finish(&mut self, Finish { hold, outcome }: Finish) -> bool {
+        let Some(key) = self.held(&hold).map(|run| run.task.clone()) else { return false };
+        let (task, campaign) = (&self.state.tasks[&key], &self.state.campaigns[&key.0]);
+        let reason = outcome.failure.as_ref().map(|failure| failure.reason);
+        let retry = reason.is_some_and(Reason::is_infrastructure) && task.retries < campaign.budget.retries;
+        let agent_failed =
+            outcome.steps > 0 && !outcome.status().is_good() && !reason.is_some_and(Reason::is_infrastructure);
+        let model_failed = matches!(reason, Some(Reason::ContextOverflow | Reason::ModelRefused));
+        let climb = (agent_failed || model_failed) && task.rung + 1 < campaign.models.len();
+        metrics::run_ended(outcome.status(), reason);
+        let base_commit = outcome.base_commit.clone();
+        self.change_task(&key, |task| task.base_commit = task.base_commit.take().or(base_commit));
+        if retry || climb {
+            self.retire_run(&key, true);
+            self.change_task(&key, |task| {
+                task.forget_run();
+                task.retries += u8::from(retry);
+                task.rung += usize::from(climb);
+            });
+            return true;
+        }
+        self.end_task(&key, outcome);
+        if reason == Some(Reason::BaselineFailed) {
+            self.judge_baselines(&key.0);
+        }
+        self.conclude(&key.0);
+        true
+    }
+
+    /// Gives a task its one result.
+    pub fn end_task(&mut self, key: &TaskKey, outcome: Outcome) {
+        let spent = self.retire_run(key, outcome.status() != Status::Cancelled);
+        let priced = spent.usage.total() == 0 || self.has_price(key);
+        let end = End { at: self.now.wall, outcome, spent, priced };
+        self.change_task(key, |task| task.end = Some(end));
+        self.announce_task(key);
+    }
+
+    /// Closes the account of the task's unfinished run. Its worker is told at its next heartbeat.
+    pub fn retire_run(&mut self, key: &TaskKey, completed: bool) -> Spend {
+        let Some(run) = self.state.tasks[key].run.clone() else { return Spend::default() };
+        self.abandon_call(&run);
+        self.state.runs.remove(&run);
+        self.sightings.remove(&run);
+        self.ledger.close_run(&run, completed)
+    }
+
+    /// Notes the end of a campaign, if this is it.
+    pub fn conclude(&mut self, name: &Name) {
+        if self.is_over(name) {
+            self.state.campaigns.get_mut(name).into_iter().for_each(|campaign| campaign.active_at = self.now.wall);
+            self.announce_campaign("campaign.finished", name);
+        }
+    }
+
+    fn judge_baselines(&mut self, name: &Name) {
+        let tasks = || self.state.tasks_of(name).map(|(_, task)| task);
+        let failed =
+            tasks().filter(|task| task.failure().is_some_and(|it| it.reason == Reason::BaselineFailed)).count();
+        // A failing baseline ends its run soonest, so the runs under way count as passing.
+        let passed = tasks().filter(|task| task.end.as_ref().is_some_and(|end| end.outcome.baseline_passed)).count();
+        let under_way = self.state.runs_of(name).count();
+        if failed >= 3 && failed > passed + under_way && !self.state.campaigns[name].baselines_accepted {
+            let message = format!(
+                "`baseline` failed in {failed} of {} repositories, which points at the image or at `setup`. \
+                 Mend the campaign, or run it again as it is to go on.",
+                failed + passed
+            );
+            self.pause(name, Pause::new(Cause::Baselines, message));
+        }
+    }
+
+    pub fn heartbeat(&mut self, Heartbeat { worker, holds, verifying, gone }: Heartbeat) -> Orders {
+        let mut orders = Orders::default();
+        for hold in holds {
+            let Some(run) = self.held(&hold) else {
+                orders.abandon.push(hold);
+                continue;
+            };
+            let (key, verifying) = (run.task.clone(), verifying.contains(&hold.run));
+            // Under any other pause a run goes on up to its next call, since it may need none.
+            let cause = self.state.campaigns[&key.0].pause.as_ref().map(|pause| pause.cause);
+            if matches!(cause, Some(Cause::Requested | Cause::Setup)) || !self.state.tasks[&key].listed {
+                orders.hand_back.push(hold.clone());
+            }
+            let before = self.sightings.insert(hold.run, Sighting { at: self.now.uptime, verifying });
+            if before.is_some_and(|before| before.verifying != verifying) {
+                self.change_task(&key, |_| {});
+            }
+        }
+        match gone {
+            true => self.workers.remove(&worker.id),
+            false => self.workers.insert(worker.id.clone(), (worker, self.now.uptime)),
+        };
+        self.reschedule = true;
+        orders
+    }
+
+    /// Takes runs from silent workers, and makes sure that each queued run has its message.
+    pub fn sweep_runs(&mut self) {
+        let now = self.now.uptime;
+        self.workers.retain(|_, (_, seen)| now - *seen < WORKER_SILENCE);
+        let seen = |id: &RunId| self.sightings.get(id).map_or(Duration::ZERO, |sighting| sighting.at);
+        let silent = self.state.runs.iter().filter(|(id, run)| run.place != Place::Parked && now - seen(id) > ACK_WAIT);
+        for (id, run) in silent.map(|(id, run)| (id.clone(), run.clone())).collect::<Vec<_>>() {
+            if self.is_unwanted(&run) {
+                self.release(&id, Place::Parked);
+            } else {
+                self.release(&id, Place::Queued);
+                self.to_queue.push(Queued { run: id, ticket: run.ticket });
+            }
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! The records that the journal stores.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use muster_proto::{
+    api::Act,
+    ids::{Name, RunId, TaskId},
+    message::Outcome,
+    model::Identity,
+    price::Spend,
+    repo::Repo,
+    spec::{Budget, Work},
+    status::{Failure, Pause},
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    ledger::{Ledger, LedgerRows},
+    table::tables,
+};
+
+tables! {
+    State, StateRows {
+        campaigns: Name => Campaign,
+        /// Apart from the campaign, since it is large and rarely changes.
+        works: Name => Arc<Work>,
+        tasks: TaskKey => Task,
+        /// Runs that have not ended.
+        runs: RunId => Run,
+        outbox: String => Delivery,
+        /// Scopes of deleted campaigns whose logs are still to be erased.
+        trash: String => Timestamp,
+    }
+}
+
+/// A campaign, and the task's place in its order.
+pub type TaskKey = (Name, u32);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Campaign {
+    /// Differs between two campaigns that have had the same name.
+    pub scope: String,
+    pub fingerprint: String,
+    pub models: Vec<Identity>,
+    pub budget: Budget,
+    pub pause: Option<Pause>,
+    /// A person resumed it after it paused for its baselines.
+    pub baselines_accepted: bool,
+    pub created_at: Timestamp,
+    pub active_at: Timestamp,
+    pub history: Vec<Act>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Task {
+    pub id: TaskId,
+    pub repo: Repo,
+    /// False once the campaign no longer names it. Its result is kept for the day that it does again.
+    pub listed: bool,
+    pub after: Vec<u32>,
+    pub fingerprint: String,
+    pub base_commit: Option<String>,
+    /// Its place on the ladder of models.
+    pub rung: usize,
+    pub retries: u8,
+    pub run: Option<RunId>,
+    pub earlier_runs: Vec<RunId>,
+    pub started_at: Option<Timestamp>,
+    pub end: Option<End>,
+    /// Grows with each change, for those who follow the campaign.
+    pub revision: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct End {
+    pub at: Timestamp,
+    pub outcome: Outcome,
+    pub spent: Spend,
+    pub priced: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Run {
+    pub task: TaskKey,
+    pub ticket: u64,
+    pub epoch: u64,
+    pub place: Place,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Place {
+    /// Waits for the scheduler.
+    Parked,
+    Queued,
+    Held {
+        worker: String,
+        delivery: u64,
+    },
+}
+
+/// A webhook that its receiver has not yet accepted.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Delivery {
+    pub receiver: String,
+    pub body: String,
+    pub attempts: u32,
+    pub due: Timestamp,
+}
+
+/// One entry of the journal. An empty one renews the leader's lease.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Batch {
+    /// It holds every row, and replaces all that came before.
+    pub snapshot: bool,
+    /// The leader has stopped; another may start at once.
+    pub resigned: bool,
+    pub state: StateRows,
+    pub ledger: LedgerRows,
+}
+
+#[derive(Debug, Default)]
+pub struct Stored {
+    pub state: State,
+    pub ledger: Ledger,
+}
+
+impl Stored {
+    pub fn replay(&mut self, batch: Batch) {
+        if batch.snapshot {
+            *self = Self::default();
+        }
+        self.state.replay(batch.state);
+        self.ledger.replay(batch.ledger);
+    }
+}
+
+impl Task {
+    pub fn failure(&self) -> Option<&Failure> {
+        self.end.as_ref()?.outcome.failure.as_ref()
+    }
+
+    /// Makes way for a new run.
+    pub fn forget_run(&mut self) {
+        self.earlier_runs.extend(self.run.take());
+        (self.started_at, self.end) = (None, None);
+    }
+}
+
+impl State {
+    /// A campaign's listed tasks, in order.
+    pub fn tasks_of(&self, name: &Name) -> impl Iterator<Item = (&TaskKey, &Task)> {
+        self.all_tasks_of(name).filter(|(_, task)| task.listed)
+    }
+
+    pub fn all_tasks_of(&self, name: &Name) -> impl DoubleEndedIterator<Item = (&TaskKey, &Task)> {
+        self.tasks.range((name.clone(), 0)..=(name.clone(), u32::MAX))
+    }
+
+    pub fn runs_of<'a>(&'a self, name: &'a Name) -> impl Iterator<Item = (&'a RunId, &'a Run)> {
+        self.runs.iter().filter(move |(_, run)| run.task.0 == *name)
+    }
+
+    /// The tasks that `task` still waits for.
+    pub fn blockers<'a>(&'a self, name: &'a Name, task: &'a Task) -> impl Iterator<Item = &'a Task> {
+        let others = task.after.iter().filter_map(|place| self.tasks.get(&(name.clone(), *place)));
+        others.filter(|other| !other.end.as_ref().is_some_and(|end| end.outcome.status().is_good()))
+    }
+}
