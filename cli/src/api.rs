@@ -1,0 +1,155 @@
+//! The client of the coordinator's HTTP API.
+
+use std::{
+    sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, bail};
+use muster_proto::{
+    api::{self, Campaign, Page, Problem, Task, TaskQuery, WhichRun},
+    event::{Event, Record},
+    ids::{Name, RunId},
+    spec::Invalid,
+};
+use reqwest::{Method, RequestBuilder, StatusCode};
+use secrecy::{ExposeSecret, SecretString};
+use serde::{Serialize, de::DeserializeOwned};
+
+/// The private coordinator that this command had attached to has exited.
+#[derive(Debug, thiserror::Error)]
+#[error("the local coordinator has stopped")]
+pub struct Gone;
+
+pub struct Api {
+    http: reqwest::Client,
+    servers: Vec<String>,
+    current: AtomicUsize,
+    token: SecretString,
+    is_local: bool,
+    has_answered: AtomicBool,
+}
+
+impl Api {
+    pub fn new(servers: &str, token: SecretString, is_local: bool) -> Result<Self> {
+        let mut http =
+            reqwest::Client::builder().connect_timeout(Duration::from_secs(5)).read_timeout(Duration::from_secs(45));
+        if is_local {
+            // Loading the system's certificates would be most of a quick command's time.
+            http = http.no_proxy().tls_certs_only([]);
+        }
+        let servers: Vec<String> = servers.split(',').map(|url| url.trim().trim_end_matches('/').to_owned()).collect();
+        if let Some(url) = servers.iter().find(|url| !url.starts_with("http://") && !url.starts_with("https://")) {
+            bail!("--server {url}: the address must begin with http:// or https://");
+        }
+        Ok(Self { http: http.build()?, servers, current: 0.into(), token, is_local, has_answered: false.into() })
+    }
+
+    /// Rides out a coordinator's restart, and finds the one that leads.
+    async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        finish: impl Fn(RequestBuilder) -> RequestBuilder,
+    ) -> Result<Vec<u8>> {
+        let (began, mut pause, mut said) = (Instant::now(), Duration::from_millis(2), false);
+        loop {
+            let server = &self.servers[self.current.load(Relaxed) % self.servers.len()];
+            let request =
+                self.http.request(method.clone(), format!("{server}{path}")).bearer_auth(self.token.expose_secret());
+            let exchange = async {
+                let response = finish(request).send().await?;
+                reqwest::Result::Ok((response.status(), response.bytes().await?))
+            };
+            let problem = match exchange.await {
+                Ok((status, body)) if !matches!(status.as_u16(), 502..=504) => {
+                    self.has_answered.store(true, Relaxed);
+                    return self.judge(status, body.into());
+                }
+                Ok((status, _)) => status.to_string(),
+                Err(_) if self.is_local => return Err(Gone.into()),
+                Err(error) => format!("{:#}", anyhow::Error::from(error.without_url())),
+            };
+            let patience = if self.has_answered.load(Relaxed) { 600 } else { 15 };
+            if began.elapsed() > Duration::from_secs(patience) {
+                bail!("the coordinator at {server} does not answer: {problem}");
+            }
+            if began.elapsed() > Duration::from_secs(2) && !std::mem::replace(&mut said, true) {
+                crate::output::note(format!("Waiting for the coordinator ({problem})"));
+            }
+            self.current.fetch_add(1, Relaxed);
+            tokio::time::sleep(pause).await;
+            pause = (pause * 3 / 2).min(Duration::from_millis(500));
+        }
+    }
+
+    fn judge(&self, status: StatusCode, body: Vec<u8>) -> Result<Vec<u8>> {
+        if status.is_success() {
+            return Ok(body);
+        }
+        Err(match serde_json::from_slice(&body) {
+            // Another command has the port now.
+            _ if status == StatusCode::UNAUTHORIZED && self.is_local => Gone.into(),
+            Ok(Problem { error, key: Some(key) }) => Invalid::new(key, error).into(),
+            Ok(Problem { error, key: None }) => anyhow::Error::msg(error),
+            Err(_) => anyhow::anyhow!("the server answered {status}, and not as a Muster coordinator would"),
+        })
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &str, query: &impl Serialize) -> Result<T> {
+        Ok(serde_json::from_slice(&self.send(Method::GET, path, |request| request.query(query)).await?)?)
+    }
+
+    pub async fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T> {
+        Ok(serde_json::from_slice(&self.send(Method::POST, path, |request| request.json(body)).await?)?)
+    }
+
+    pub async fn delete<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        Ok(serde_json::from_slice(&self.send(Method::DELETE, path, |request| request).await?)?)
+    }
+
+    pub async fn campaign(&self, name: &Name) -> Result<Campaign> {
+        self.get(&format!("/v1/campaigns/{name}"), &()).await
+    }
+
+    pub async fn tasks(&self, name: &Name) -> Result<Vec<Task>> {
+        self.all("/v1/tasks", Some(name.clone())).await
+    }
+
+    pub async fn all<T: DeserializeOwned>(&self, path: &str, campaign: Option<Name>) -> Result<Vec<T>> {
+        let (mut all, mut query) = (Vec::new(), TaskQuery { campaign, limit: Some(1000), ..TaskQuery::default() });
+        loop {
+            let page: Page<T> = self.get(path, &query).await?;
+            all.extend(page.items);
+            query.after = page.next;
+            if query.after.is_none() {
+                return Ok(all);
+            }
+        }
+    }
+
+    /// A run's log, one event on each line. Empty if the task has not started.
+    pub async fn log(&self, task: &Task, run: Option<RunId>) -> Result<Vec<u8>> {
+        let which = WhichRun { run: run.or(task.run_id.clone()) };
+        if which.run.is_none() {
+            return Ok(Vec::new());
+        }
+        self.send(Method::GET, &format!("/v1/tasks/{}/artifacts/{}", task.task_id, api::EVENTS), |request| {
+            request.query(&which)
+        })
+        .await
+    }
+
+    pub async fn patch(&self, task: &Task) -> Result<Vec<u8>> {
+        patch_in(&self.log(task, None).await?)
+    }
+}
+
+pub fn records(log: &[u8]) -> Result<Vec<Record>> {
+    Ok(serde_json::Deserializer::from_slice(log).into_iter().collect::<Result<_, _>>()?)
+}
+
+pub fn patch_in(log: &[u8]) -> Result<Vec<u8>> {
+    let finished = |record: Record| if let Event::Finished { patch, .. } = record.event { Some(patch.0) } else { None };
+    Ok(records(log)?.into_iter().find_map(finished).unwrap_or_default())
+}

@@ -1,0 +1,89 @@
+//! `muster doctor`. It spends nothing.
+
+use std::path::Path;
+
+use anyhow::{Result, anyhow, ensure};
+use muster_coordinator::{Mode, Settings, admit};
+use muster_proto::{bus, config::Config, message::Worker, model::Model};
+use muster_worker::{Engine, model::Client};
+use serde_json::json;
+
+use crate::{Exit, args::Global, input, nats, output, session};
+
+pub async fn doctor(global: &Global, file: Option<&Path>, models: &[String]) -> Result<Exit> {
+    let usual = Path::new("campaign.yaml");
+    let file = file.or(usual.exists().then_some(usual));
+    let mut checks: Vec<(String, Result<String>)> = Vec::new();
+    if global.server.is_some() {
+        checks.push(("fleet".into(), fleet(global).await));
+    } else {
+        let config = input::config::with_models(global, models).await?;
+        let engine = Engine::connect().await;
+        let docker = engine.as_ref().map(|it| format!("{}, {} CPUs, {} MiB", it.version, it.cpus, it.memory >> 20));
+        checks.push(("docker".into(), docker.map_err(|error| anyhow!("{error}"))));
+        checks.push(("git".into(), muster_git::version().await.map_err(Into::into)));
+        checks.push(("nats".into(), nats_server(&config).await));
+        for (name, settings) in &config.models {
+            checks.push((format!("model {name}"), model(name, settings).await));
+        }
+        if let Some(file) = file {
+            campaign(file, config, models, engine.ok(), &mut checks).await;
+        }
+    }
+    let good = checks.iter().all(|(_, result)| result.is_ok());
+    let rows = checks
+        .into_iter()
+        .map(|(name, result)| (name, result.is_ok(), result.unwrap_or_else(|error| format!("{error:#}"))));
+    if global.json {
+        output::json(
+            &rows.map(|(name, ok, detail)| json!({"check": name, "ok": ok, "detail": detail})).collect::<Vec<_>>(),
+        )?;
+    } else {
+        rows.for_each(|(name, ok, detail)| {
+            output::say(format!("{:4}  {name}: {detail}", if ok { "ok" } else { "FAIL" }))
+        });
+    }
+    Ok(if good { Exit::Good } else { Exit::BadSetup })
+}
+
+async fn fleet(global: &Global) -> Result<String> {
+    let workers: Vec<Worker> = session::remote(global)?.get("/v1/workers", &()).await?;
+    if let Some((id, fault)) = workers.iter().find_map(|worker| Some((&worker.id, worker.fault.as_ref()?))) {
+        return Err(anyhow!("the worker {id} takes no tasks: {fault}"));
+    }
+    ensure!(!workers.is_empty(), "the coordinator answers, but has no worker: start `muster worker`");
+    Ok(format!("{} workers, {} slots", workers.len(), workers.iter().map(|worker| worker.slots).sum::<usize>()))
+}
+
+async fn nats_server(config: &Config) -> Result<String> {
+    let version = nats::version(&nats::program(config).await?).await?;
+    bus::check_version(&version)?;
+    Ok(version)
+}
+
+async fn model(name: &str, settings: &Model) -> Result<String> {
+    Client::new(name, settings).map_err(anyhow::Error::msg)?.probe().await.map_err(|fault| anyhow!(fault.message))?;
+    Ok(format!("answers, {}", if settings.usd_per_mtok.is_some() { "has a price" } else { "but has no price" }))
+}
+
+async fn campaign(
+    file: &Path,
+    config: Config,
+    models: &[String],
+    engine: Option<Engine>,
+    checks: &mut Vec<(String, Result<String>)>,
+) {
+    let (mut spec, source) = match input::spec::load(file) {
+        Ok(loaded) => loaded,
+        Err(error) => return checks.push(("campaign".into(), Err(error))),
+    };
+    if !models.is_empty() {
+        spec.model = models.to_vec();
+    }
+    let admitted = admit(&spec, &Settings { config, mode: Mode::Local }).map_err(|invalid| source.invalid(&invalid));
+    checks.push(("campaign".into(), admitted.map(|admitted| format!("{} tasks", admitted.repos.len()))));
+    if let (Some(engine), Ok(work)) = (engine, spec.work()) {
+        let tried = engine.try_out(&work).await.map(|()| "a sandbox starts".into());
+        checks.push((format!("image {}", work.sandbox.image), tried.map_err(Into::into)));
+    }
+}

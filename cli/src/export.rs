@@ -1,0 +1,100 @@
+//! The results folder.
+
+use std::{
+    collections::HashSet,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail};
+use futures::{StreamExt, TryStreamExt, stream};
+use muster_proto::{
+    api::{Campaign, EVENTS, PATCH, Task},
+    ids::Name,
+};
+use serde_json::{Value, json};
+
+use crate::{
+    api::{Api, patch_in},
+    output::{pretty, write_whole},
+};
+
+const METADATA: &str = "metadata.json";
+
+pub struct Results {
+    folder: PathBuf,
+}
+
+impl Results {
+    pub fn open(folder: Option<PathBuf>, name: &Name) -> Result<Self> {
+        let folder = folder.unwrap_or_else(|| Path::new("muster-out").join(name.as_str()));
+        if let Ok(bytes) = fs::read(folder.join("summary.json"))
+            && serde_json::from_slice::<Value>(&bytes).unwrap_or_default()["campaign"]["name"] != name.as_str()
+        {
+            bail!("{} holds a summary.json that is not this campaign's: pass another --out", folder.display());
+        }
+        fs::create_dir_all(folder.join("runs"))
+            .with_context(|| format!("the results folder {} cannot be made", folder.display()))?;
+        Ok(Self { folder })
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    pub async fn write_runs(&self, api: &Api, tasks: impl Iterator<Item = &Task>) -> Result<()> {
+        stream::iter(tasks).map(Ok).try_for_each_concurrent(8, |task| self.write_run(api, task)).await
+    }
+
+    async fn write_run(&self, api: &Api, task: &Task) -> Result<()> {
+        let Some(folder) = run_folder(task).map(|name| self.folder.join(name)) else { return Ok(()) };
+        let metadata = pretty(task)?;
+        let is_whole = || [PATCH, EVENTS].iter().all(|file| folder.join(file).exists());
+        if task.status.is_end() && fs::read(folder.join(METADATA)).is_ok_and(|old| old == metadata) && is_whole() {
+            return Ok(());
+        }
+        let log = api.log(task, None).await?;
+        fs::create_dir_all(&folder)?;
+        write_whole(&folder.join(PATCH), &patch_in(&log)?)?;
+        write_whole(&folder.join(EVENTS), &log)?;
+        write_whole(&folder.join(METADATA), &metadata)
+    }
+
+    /// Writes what is missing, removes what is out of date, and gives the summary.
+    pub async fn finish(&self, api: &Api, campaign: &Campaign, tasks: &[Task]) -> Result<Value> {
+        self.write_runs(api, tasks.iter()).await?;
+        let current: HashSet<PathBuf> =
+            tasks.iter().filter_map(run_folder).map(|name| self.folder.join(name)).collect();
+        for folder in fs::read_dir(self.folder.join("runs"))?
+            .flatten()
+            .map(|entry| entry.path())
+            .filter(|path| !current.contains(path))
+        {
+            // Only Muster's own files of this campaign's earlier runs. The store still has those.
+            let earlier =
+                fs::read(folder.join(METADATA)).ok().and_then(|bytes| serde_json::from_slice::<Task>(&bytes).ok());
+            if earlier.is_some_and(|task| task.campaign == campaign.name) {
+                [PATCH, EVENTS, METADATA].iter().for_each(|file| drop(fs::remove_file(folder.join(file))));
+                let _ = fs::remove_dir(folder);
+            }
+        }
+        let with_folder = |task: &Task| {
+            let mut entry = json!(task);
+            entry["folder"] = run_folder(task).into();
+            entry
+        };
+        let summary = json!({"campaign": campaign, "tasks": tasks.iter().map(with_folder).collect::<Value>()});
+        write_whole(&self.folder.join("junit.xml"), muster_coordinator::junit(campaign, tasks).as_bytes())?;
+        write_whole(&self.folder.join("summary.md"), muster_coordinator::markdown(campaign, tasks).as_bytes())?;
+        write_whole(&self.folder.join("summary.json"), &pretty(&summary)?)?;
+        Ok(summary)
+    }
+}
+
+fn run_folder(task: &Task) -> Option<String> {
+    let name = format!("{}-{}", task.source.short_name(), task.source.folder());
+    let name: String =
+        name.chars().take(80).map(|c| if c.is_ascii_alphanumeric() || "._".contains(c) { c } else { '-' }).collect();
+    let name = Some(name.trim_matches(['-', '.'])).filter(|name| !name.is_empty()).unwrap_or("repository");
+    Some(format!("runs/{name}-{}", task.run_id.as_ref()?))
+}

@@ -1,0 +1,93 @@
+//! The files that people write, and errors that point into them.
+
+pub mod config;
+mod providers;
+pub mod spec;
+
+use std::{
+    io::Read,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use muster_proto::spec::{Invalid, LARGEST_REQUEST};
+
+pub struct Source {
+    pub path: PathBuf,
+    pub text: String,
+}
+
+impl Source {
+    pub fn read(path: &Path) -> Result<Self> {
+        let bytes = read_bounded(path)?;
+        let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+        ensure!(!malformed && !text.contains('\0'), "{} is not UTF-8 text: save it as UTF-8", path.display());
+        Ok(Self { path: path.to_owned(), text: text.into_owned() })
+    }
+
+    /// Where the file's relative paths start.
+    pub fn folder(&self) -> &Path {
+        self.path.parent().unwrap_or(Path::new(""))
+    }
+
+    pub fn error(&self, line: Option<usize>, key: &str, problem: &str) -> anyhow::Error {
+        let line = line.or_else(|| self.line_of(key)).map(|line| format!(":{line}")).unwrap_or_default();
+        let key = if matches!(key, "" | "." | "?") { String::new() } else { format!(" `{key}`:") };
+        anyhow!("{}{line}:{key} {}", self.path.display(), with_suggestion(problem))
+    }
+
+    pub fn invalid(&self, Invalid { key, problem }: &Invalid) -> anyhow::Error {
+        self.error(None, key, problem)
+    }
+
+    /// The line of a dotted key, or of as much of it as the file has.
+    fn line_of(&self, key: &str) -> Option<usize> {
+        let mut found = None;
+        for part in key.split('.') {
+            let defines = |line: &str| {
+                let before = |at: usize| {
+                    !line[..at].ends_with(|c: char| c.is_alphanumeric() || c == '_') && !line[..at].contains('#')
+                };
+                let after = |at: usize| {
+                    line[at + part.len()..].trim_start_matches(['"', '\'', ' ']).starts_with([':', '=', '.', ']'])
+                };
+                line.match_indices(part).any(|(at, _)| before(at) && after(at))
+            };
+            found = self
+                .text
+                .lines()
+                .enumerate()
+                .skip(found.unwrap_or(0))
+                .find(|(_, line)| defines(line))
+                .map(|(index, _)| index)
+                .or(found);
+        }
+        found.map(|index| index + 1)
+    }
+}
+
+fn read_bounded(path: &Path) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let read = std::fs::File::open(path).and_then(|file| file.take(LARGEST_REQUEST as u64 + 1).read_to_end(&mut bytes));
+    read.with_context(|| format!("{} cannot be read", path.display()))?;
+    ensure!(bytes.len() <= LARGEST_REQUEST, "{} is over 64 MiB", path.display());
+    Ok(bytes)
+}
+
+/// Rewrites serde's "unknown field" to name the nearest valid key.
+fn with_suggestion(problem: &str) -> String {
+    let parts = problem.split_once("unknown field `").and_then(|(_, rest)| rest.split_once("`, expected "));
+    let Some((key, expected)) = parts else { return problem.to_owned() };
+    let words = expected.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+    let valid: Vec<&str> = words.filter(|word| !matches!(*word, "" | "one" | "of" | "or")).collect();
+    let likeness = |valid: &str| strsim::jaro_winkler(&key.to_lowercase(), valid);
+    let nearest = valid.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).unwrap_or(&"");
+    format!("unknown key `{key}`; the nearest valid key is `{nearest}`. The keys here are {}", valid.join(", "))
+}
+
+/// `path` as a person meant it in a file in `folder`.
+fn resolve(folder: &Path, path: &Path) -> PathBuf {
+    let home = path.strip_prefix("~").ok().zip(std::env::home_dir());
+    let joined = home.map_or_else(|| folder.join(path), |(rest, home)| home.join(rest));
+    joined.canonicalize().or_else(|_| std::path::absolute(&joined)).unwrap_or(joined)
+}

@@ -1,0 +1,163 @@
+//! Loads `campaign.yaml`, and brings in the files that it names.
+
+use std::{collections::HashSet, path::Path};
+
+use anyhow::{Context, Result, bail};
+use muster_proto::{
+    repo::{Entry, Repo},
+    spec::{File, MOST_REPOS, Spec},
+    units::Blob,
+};
+
+use super::{Source, read_bounded, resolve};
+
+pub fn load(path: &Path) -> Result<(Spec, Source)> {
+    let source = Source::read(path)?;
+    let mut spec = parse(&source)?;
+    if let Some(line) = dropped_negation(&spec, &source.text) {
+        return Err(source.error(
+            Some(line),
+            "",
+            "YAML drops a `!` at the start of a value: put the command in quotes",
+        ));
+    }
+    let mut repos = Vec::new();
+    for Entry(repo) in spec.repos {
+        match &repo.file {
+            Some(list) => repos.extend(read_list(&resolve(source.folder(), list.as_ref()))?),
+            None => repos.push(anchored(repo, source.folder())),
+        }
+    }
+    spec.repos = repos.into_iter().map(Entry).collect();
+    let mut files = Vec::new();
+    for Entry(file) in spec.files {
+        match file.content {
+            Some(_) => files.push(file),
+            None => {
+                let (path, name) = (resolve(source.folder(), file.name.as_ref()), Path::new(&file.name).file_name());
+                let read = read_files(&path, &name.unwrap_or_default().to_string_lossy(), &mut files);
+                read.map_err(|error| source.error(None, "files", &format!("{error:#}")))?;
+            }
+        }
+    }
+    spec.files = files.into_iter().map(Entry).collect();
+    Ok((spec, source))
+}
+
+fn parse(source: &Source) -> Result<Spec> {
+    let options = serde_saphyr::options! {
+        with_snippet: false,
+        strict_booleans: true,
+        reject_unsupported_tags: true,
+        budget: serde_saphyr::budget! { max_nodes: MOST_REPOS * 12, max_events: MOST_REPOS * 16 },
+    };
+    let mut track = serde_path_to_error::Track::new();
+    let read = serde_saphyr::with_deserializer_from_str_with_options(&source.text, options, |yaml| {
+        serde::Deserialize::deserialize(serde_path_to_error::Deserializer::new(yaml, &mut track))
+    });
+    read.map_err(|error| {
+        let message = error.to_string();
+        let problem = message.rsplit_once(" at line ").map_or(&*message, |(problem, _)| problem);
+        source.error(error.location().map(|place| place.line() as usize), &track.path().to_string(), problem)
+    })
+}
+
+/// YAML reads the `!` of `verify: ! grep …` as a tag, which would turn the check into its opposite.
+fn dropped_negation(spec: &Spec, text: &str) -> Option<usize> {
+    let phases = [&spec.only_if, &spec.setup, &spec.baseline, &spec.script, &spec.verify];
+    let is_command = |rest: &str| {
+        phases.iter().flat_map(|phase| &phase.0).any(|command| {
+            let rest = rest.trim();
+            !rest.is_empty() && (rest.starts_with(&command.run) || command.run.starts_with(rest))
+        })
+    };
+    let is_tag =
+        |line: &str, at: usize| line[..at].trim_end().ends_with([':', '-', '[', ',']) && is_command(&line[at + 1..]);
+    text.lines().position(|line| line.match_indices("! ").any(|(at, _)| is_tag(line, at))).map(|index| index + 1)
+}
+
+fn read_list(path: &Path) -> Result<Vec<Repo>> {
+    let list = Source::read(path)?;
+    let mut repos = Vec::new();
+    for (index, line) in list.text.replace("\r\n", "\n").split(['\n', '\r']).enumerate() {
+        let line = line.split(" #").next().unwrap_or(line).trim();
+        if !line.is_empty() && !line.starts_with('#') {
+            let repo = Repo::from(line.to_owned());
+            let has_columns = !repo.is_path() && line.contains([' ', '\t', ',', '"']);
+            let checked = if has_columns {
+                Err("write one address on each line, with nothing else".into())
+            } else {
+                repo.check()
+            };
+            checked.map_err(|problem| list.error(Some(index + 1), "", &problem))?;
+            repos.push(anchored(repo, list.folder()));
+        }
+    }
+    Ok(repos)
+}
+
+/// Makes a path absolute, and keeps what was written as the repository's name.
+fn anchored(repo: Repo, folder: &Path) -> Repo {
+    if !repo.is_path() {
+        return repo;
+    }
+    let url = resolve(folder, repo.url.as_ref()).to_string_lossy().into_owned();
+    Repo { name: repo.name.or(Some(repo.url)), url, ..repo }
+}
+
+/// A file goes by its last name; a folder's files by the folder's last name and their path in it.
+fn read_files(path: &Path, name: &str, files: &mut Vec<File>) -> Result<()> {
+    if files.len() >= 10_000 || name.len() > 1024 {
+        bail!("there are over 10,000 files, or they are nested too deeply");
+    }
+    if !path.is_dir() {
+        files.push(File { name: name.to_owned(), content: Some(Blob(read_bounded(path)?)) });
+        return Ok(());
+    }
+    for entry in path.read_dir().with_context(|| format!("{} cannot be read", path.display()))? {
+        let entry = entry?;
+        if entry.file_name() != ".git" && entry.file_name() != "__pycache__" {
+            read_files(
+                &entry.path(),
+                format!("{name}/{}", entry.file_name().to_string_lossy()).trim_start_matches('/'),
+                files,
+            )?;
+        }
+    }
+    Ok(())
+}
+
+/// Keeps the repositories that `--repo` and `--limit` choose, and those that they come after.
+pub fn narrow(spec: &mut Spec, named: &[String], limit: Option<usize>) -> Result<()> {
+    let all: Vec<Repo> = spec.repos.drain(..).map(|entry| entry.0).collect();
+    let mut chosen = if named.is_empty() { all.clone() } else { Vec::new() };
+    for text in named {
+        let own = anchored(text.clone().into(), Path::new(""));
+        let listed: Vec<Repo> =
+            all.iter().filter(|repo| repo.answers_to(text) || repo.identity().0 == own.identity().0).cloned().collect();
+        if listed.is_empty() {
+            Repo::from(text.clone()).check().map_err(anyhow::Error::msg)?;
+            if own.is_path() && !Path::new(&own.url).exists() {
+                bail!("--repo {text}: the campaign lists no such repository, and there is no such folder");
+            }
+            chosen.push(own);
+        }
+        chosen.extend(listed);
+    }
+    let mut seen = HashSet::new();
+    let mut is_new = |repo: &Repo| seen.insert(format!("{:?}", repo.identity()));
+    let mut chosen: Vec<Repo> = chosen.into_iter().filter(&mut is_new).take(limit.unwrap_or(usize::MAX)).collect();
+    let mut next = 0;
+    while let Some(after) = chosen.get(next).map(|repo| repo.after.clone()) {
+        chosen.extend(
+            after
+                .iter()
+                .flat_map(|name| all.iter().filter(|repo| repo.answers_to(name)))
+                .filter(|repo| is_new(repo))
+                .cloned(),
+        );
+        next += 1;
+    }
+    spec.repos = chosen.into_iter().map(Entry).collect();
+    Ok(())
+}

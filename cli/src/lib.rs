@@ -1,0 +1,104 @@
+//! The command line: arguments, progress and output. It wires the coordinator and the worker together.
+
+mod api;
+mod apply;
+mod args;
+mod control;
+mod doctor;
+mod export;
+mod init;
+mod input;
+mod inspect;
+mod local;
+mod nats;
+mod output;
+mod progress;
+mod run;
+mod services;
+mod session;
+mod signals;
+mod timeline;
+
+use std::{io::IsTerminal, process::ExitCode};
+
+use anyhow::Result;
+use clap::Parser;
+use tracing_subscriber::EnvFilter;
+
+use crate::args::{Cli, Command, Global};
+
+/// How a command ended, short of bad input or set-up.
+#[derive(Clone, Copy, PartialEq)]
+enum Exit {
+    Good = 0,
+    NotAllGood = 1,
+    BadSetup = 2,
+}
+
+impl Exit {
+    fn good_if(good: bool) -> Self {
+        if good { Self::Good } else { Self::NotAllGood }
+    }
+}
+
+pub fn main() -> ExitCode {
+    let Cli { global, command } = Cli::parse();
+    let ended = match command {
+        Command::PrivateNats { parent, program, config } => nats::become_server(parent, &program, &config),
+        command => start(&global, command),
+    };
+    ExitCode::from(ended.unwrap_or_else(|error| {
+        output::note(format!("error: {error:#}"));
+        Exit::BadSetup
+    }) as u8)
+}
+
+fn start(global: &Global, command: Command) -> Result<Exit> {
+    let is_service = matches!(command, Command::Coordinator { .. } | Command::Worker { .. });
+    let filter = EnvFilter::try_from_env("MUSTER_LOG")
+        .unwrap_or(if is_service { "warn,muster=info" } else { "error,muster=warn" }.into());
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+    if global.log_json {
+        logs.json().init()
+    } else {
+        logs.with_ansi(std::io::stderr().is_terminal()).init()
+    }
+    // This fails only if one is installed already.
+    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds with a C compiler alone")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    // Each run holds a few sockets and files, and a shell's usual limit is 1,024.
+    let files = rustix::process::getrlimit(rustix::process::Resource::Nofile);
+    let wanted = files.maximum.unwrap_or(u64::MAX).min(65_536).max(files.current.unwrap_or(0));
+    let _ = rustix::process::setrlimit(
+        rustix::process::Resource::Nofile,
+        rustix::process::Rlimit { current: Some(wanted), ..files },
+    );
+
+    let runtime = tokio::runtime::Runtime::new()?;
+    let exit = runtime.block_on(dispatch(global, command));
+    runtime.shutdown_background();
+    exit
+}
+
+async fn dispatch(global: &Global, command: Command) -> Result<Exit> {
+    match command {
+        Command::Init => init::init(global),
+        Command::Doctor { file, model } => doctor::doctor(global, file.as_deref(), &model).await,
+        Command::Run(run) => run::run(global, run).await,
+        Command::Retry { campaign, which, latest, watch } => {
+            run::retry(global, campaign, which.selection(latest), watch).await
+        }
+        Command::Resume { campaign, watch } => run::resume(global, campaign, watch).await,
+        Command::Status { campaign } => inspect::status(global, campaign).await,
+        Command::Show { campaign, task, run, full } => inspect::show(global, campaign, task, run, full).await,
+        Command::Diff { campaign, tasks } => inspect::diff(global, campaign, tasks).await,
+        Command::Export { campaign, out } => run::export(global, campaign, out).await,
+        Command::Apply { campaign, tasks, to } => apply::apply(global, campaign, tasks, to).await,
+        Command::Cancel { campaign, which } => control::cancel(global, campaign, which.selection(false)).await,
+        Command::Pause { campaign } => control::pause(global, campaign).await,
+        Command::Delete { campaign } => control::delete(global, campaign).await,
+        Command::Coordinator { nats, listen } => services::coordinator(global, &nats, &listen).await,
+        Command::Worker { nats, pools, listen } => services::worker(global, &nats, pools, listen).await,
+        Command::PrivateNats { .. } => Ok(Exit::BadSetup),
+    }
+}

@@ -1,0 +1,89 @@
+//! What is printed and written. Reports go to stdout; progress and errors go to stderr.
+
+use std::{
+    io::{IsTerminal, Write},
+    os::unix::fs::PermissionsExt,
+    path::Path,
+};
+
+use anyhow::{Context, Result};
+use muster_proto::{api, status::Status, text::printable, units::Usd};
+use serde::Serialize;
+
+// A reader that has gone, as `head` does, is no error.
+pub fn say(text: impl AsRef<str>) {
+    let _ = writeln!(std::io::stdout(), "{}", printable(text.as_ref()));
+}
+
+pub fn note(text: impl AsRef<str>) {
+    let _ = writeln!(std::io::stderr(), "{}", printable(text.as_ref()));
+}
+
+/// Exact bytes for a pipe, and safe ones for a terminal.
+pub fn raw(bytes: &[u8]) {
+    let mut stdout = std::io::stdout();
+    let _ = match stdout.is_terminal() {
+        true => stdout.write_all(printable(&String::from_utf8_lossy(bytes)).as_bytes()),
+        false => stdout.write_all(bytes),
+    };
+}
+
+pub fn json(value: &impl Serialize) -> Result<()> {
+    raw(&pretty(value)?);
+    Ok(())
+}
+
+pub fn pretty(value: &impl Serialize) -> Result<Vec<u8>> {
+    Ok([serde_json::to_vec_pretty(value)?, b"\n".to_vec()].concat())
+}
+
+/// Nobody sees half of the file, even after a crash.
+pub fn write_whole(path: &Path, bytes: &[u8]) -> Result<()> {
+    let write = || {
+        let mut draft = tempfile::Builder::new();
+        let mut draft =
+            draft.permissions(PermissionsExt::from_mode(0o666)).tempfile_in(path.parent().unwrap_or(path))?;
+        draft.write_all(bytes)?;
+        std::io::Result::Ok(draft.persist(path)?)
+    };
+    write().map(drop).with_context(|| format!("{} cannot be written", path.display()))
+}
+
+pub fn table<const N: usize>(head: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
+    let rows: Vec<[String; N]> = std::iter::once(head.map(str::to_owned)).chain(rows).collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    let line =
+        |row: &[String; N]| row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>();
+    say(rows.iter().map(|row| line(row).trim_end().to_owned()).collect::<Vec<_>>().join("\n"));
+}
+
+pub fn grouped(number: u64) -> String {
+    indicatif::HumanCount(number).to_string()
+}
+
+pub fn cost(usd: Option<Usd>) -> String {
+    usd.map_or("no price".into(), |usd| usd.to_string())
+}
+
+pub fn status(task: &api::Task) -> String {
+    match task.reason {
+        Some(reason) => format!("{} ({reason})", task.status),
+        None => labelled(task.status, task.verified),
+    }
+}
+
+pub fn counts(campaign: &api::Campaign) -> String {
+    let counts =
+        campaign.counts.iter().map(|(status, count)| format!("{count} {}", labelled(*status, campaign.verified)));
+    counts.collect::<Vec<_>>().join(", ")
+}
+
+fn labelled(status: Status, verified: bool) -> String {
+    if status == Status::Success && !verified { "success (unverified)".into() } else { status.to_string() }
+}
+
+pub fn caps(campaign: &api::Campaign) -> String {
+    let tokens = campaign.budget.campaign_tokens.map(|tokens| format!("{} tokens", grouped(tokens.get())));
+    tokens.into_iter().chain(campaign.budget.campaign_usd.map(|usd| usd.to_string())).collect::<Vec<_>>().join(" and ")
+}

@@ -1,0 +1,193 @@
+//! The commands that start work: they follow the campaign to its end, and write its results.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, anyhow, bail, ensure};
+use muster_coordinator::{Mode, Settings, admit};
+use muster_proto::{
+    api::{Affected, Campaign, Events, Following, Selection, State, Submitted},
+    config::Config,
+    ids::Name,
+    spec::Invalid,
+    status::Cause,
+};
+use muster_worker::model::Client;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    Exit,
+    api::Api,
+    args::{Global, Run, Watch},
+    export::Results,
+    input,
+    output::{self, note},
+    progress::{self, Progress},
+    session, signals,
+};
+
+pub async fn run(global: &Global, Run { file, repos, limit, model, watch }: Run) -> Result<Exit> {
+    let (mut spec, source) = input::spec::load(&file)?;
+    let partial = !repos.is_empty() || limit.is_some();
+    if partial {
+        input::spec::narrow(&mut spec, &repos, limit.map(Into::into))?;
+    }
+    if !model.is_empty() {
+        spec.model = model.clone();
+    }
+    spec.work().map_err(|invalid| source.invalid(&invalid))?;
+    let mut config = None;
+    if global.server.is_none() {
+        let settings = Settings { config: input::config::with_models(global, &model).await?, mode: Mode::Local };
+        let admitted = admit(&spec, &settings).map_err(|invalid| source.invalid(&invalid))?;
+        check_keys(&settings.config, admitted.models.iter().map(|model| &model.name))?;
+        config = Some(settings.config);
+    }
+    let submit = async |api: &Api| {
+        let submitted = api.post(&format!("/v1/campaigns?partial={partial}"), &spec).await;
+        let located = |error: anyhow::Error| {
+            error.downcast_ref::<Invalid>().map(|invalid| source.invalid(invalid)).unwrap_or(error)
+        };
+        introduce(&submitted.map_err(located)?);
+        Ok(())
+    };
+    start_and_follow(global, config, &spec.name, &watch, submit).await
+}
+
+pub async fn retry(global: &Global, name: Name, which: Selection, watch: Watch) -> Result<Exit> {
+    let done = std::cell::Cell::new(false);
+    let start = async |api: &Api| {
+        // After a change of host, the tasks that failed again are not retried a second time.
+        if done.replace(true) {
+            return api.post::<Campaign>(&format!("/v1/campaigns/{name}/resume"), &()).await.map(drop);
+        }
+        let Affected { tasks } = api.post(&format!("/v1/campaigns/{name}/retry"), &which).await?;
+        note(format!("{name}: {tasks} to retry"));
+        Ok(())
+    };
+    start_and_follow(global, config_for(global, &name).await?, &name, &watch, start).await
+}
+
+pub async fn resume(global: &Global, name: Name, watch: Watch) -> Result<Exit> {
+    let start = async |api: &Api| api.post::<Campaign>(&format!("/v1/campaigns/{name}/resume"), &()).await.map(drop);
+    start_and_follow(global, config_for(global, &name).await?, &name, &watch, start).await
+}
+
+pub async fn export(global: &Global, name: Name, out: Option<PathBuf>) -> Result<Exit> {
+    session::connect(global, async |api| {
+        api.campaign(&name).await?;
+        conclude(global, api, &name, &Results::open(out.clone(), &name)?).await
+    })
+    .await
+}
+
+/// In local mode, the config with the models that the campaign was started with.
+async fn config_for(global: &Global, name: &Name) -> Result<Option<Config>> {
+    if global.server.is_some() {
+        return Ok(None);
+    }
+    let models = session::connect(global, async |api| api.campaign(name).await).await?.models;
+    let config = input::config::with_models(global, &models).await?;
+    check_keys(&config, &models)?;
+    Ok(Some(config))
+}
+
+fn check_keys<'a>(config: &Config, models: impl IntoIterator<Item = &'a String>) -> Result<()> {
+    for name in models {
+        let model = config.models.get(name).ok_or_else(|| anyhow!("the model {name:?} is no longer in the config"))?;
+        Client::new(name, model).map_err(|problem| anyhow!("the model {name:?} cannot be used: {problem}"))?;
+    }
+    Ok(())
+}
+
+fn introduce(Submitted { campaign, restarted, kept, .. }: &Submitted) {
+    let name = &campaign.name;
+    match campaign.models.join(", then ").as_str() {
+        "" => note(format!("{name}: {} tasks, by script alone", campaign.tasks)),
+        models => note(format!("{name}: {} tasks with {models}, capped at {}", campaign.tasks, output::caps(campaign))),
+    }
+    if *restarted > 0 {
+        note(format!("The spec has changed, so {restarted} tasks start again."));
+    }
+    if *kept > 0 {
+        note(format!("{kept} tasks have their result already."));
+    }
+    if !campaign.verified {
+        note("There is no `verify`, so every result is unverified.");
+    }
+}
+
+/// `config` is set in local mode.
+async fn start_and_follow(
+    global: &Global,
+    config: Option<Config>,
+    name: &Name,
+    watch: &Watch,
+    start: impl AsyncFn(&Api) -> Result<()>,
+) -> Result<Exit> {
+    if watch.detach {
+        ensure!(config.is_none(), "--detach needs --server: without one, the work ends with this command");
+        let api = session::remote(global)?;
+        start(&api).await?;
+        return if global.json { output::json(&api.campaign(name).await?) } else { Ok(()) }.map(|()| Exit::Good);
+    }
+    let results = Results::open(watch.out.clone(), name)?;
+    let stop = signals::stop_token()?;
+    let command = async |api: &Api| {
+        start(api).await?;
+        follow(api, name, &results, &stop, config.is_some()).await?;
+        conclude(global, api, name, &results).await
+    };
+    match &config {
+        Some(config) => session::hosted(config, Some(watch.pools), command).await,
+        None => command(&session::remote(global)?).await,
+    }
+}
+
+async fn follow(api: &Api, name: &Name, results: &Results, stop: &CancellationToken, is_local: bool) -> Result<()> {
+    let mut progress = Progress::new();
+    let (mut from, mut stopping) = (Following { after: 0, wait_ms: 0 }, false);
+    let path = format!("/v1/campaigns/{name}/events");
+    loop {
+        let events: Events = match stop.run_until_cancelled(api.get(&path, &from)).await {
+            Some(events) => events?,
+            None if !is_local => {
+                progress.note(format!("The campaign goes on at the server. `muster pause {name}` stops it."));
+                return Ok(());
+            }
+            None => {
+                if !std::mem::replace(&mut stopping, true) {
+                    api.post::<Campaign>(&format!("/v1/campaigns/{name}/pause"), &()).await?;
+                    progress
+                        .note("Stopping: waiting for the model calls that are out. Ctrl-C again gives them up.".into());
+                }
+                api.get(&path, &from).await?
+            }
+        };
+        progress.show(&events);
+        results.write_runs(api, events.tasks.iter().filter(|task| task.status.is_end())).await?;
+        if let Some(fault) = events.workers.iter().find_map(|worker| worker.fault.as_ref()).filter(|_| is_local) {
+            bail!("{fault}. Then run this again to go on.");
+        }
+        if !events.more && matches!(events.campaign.state, State::Finished | State::Paused) {
+            return Ok(());
+        }
+        from = Following { after: events.next, wait_ms: 250 };
+    }
+}
+
+async fn conclude(global: &Global, api: &Api, name: &Name, results: &Results) -> Result<Exit> {
+    let (campaign, tasks) = (api.campaign(name).await?, api.tasks(name).await?);
+    let summary = results.finish(api, &campaign, &tasks).await?;
+    match global.json {
+        true => output::json(&summary)?,
+        false => progress::closing_table(&campaign, &tasks, Some(results.folder())),
+    }
+    Ok(exit_for(&campaign))
+}
+
+pub fn exit_for(campaign: &Campaign) -> Exit {
+    match &campaign.pause {
+        Some(pause) if pause.cause == Cause::Setup && campaign.state != State::Finished => Exit::BadSetup,
+        _ => Exit::good_if(campaign.counts.keys().all(|status| status.is_good())),
+    }
+}

@@ -1,0 +1,50 @@
+//! Gives a command a coordinator: the one that `--server` names, or the state folder's own.
+
+use anyhow::{Context, Result, ensure};
+use muster_proto::config::{Config, secret};
+
+use crate::{
+    api::{Api, Gone},
+    args::{Global, Pools},
+    input, local,
+};
+
+/// For a command that starts no work.
+pub async fn connect<T>(global: &Global, command: impl AsyncFn(&Api) -> Result<T>) -> Result<T> {
+    if global.server.is_some() {
+        return command(&remote(global)?).await;
+    }
+    let config = input::config::plain(global)?;
+    let folder = config.state_dir.display();
+    ensure!(
+        config.state_dir.join("nats").exists(),
+        "no campaign has run in {folder}: change folder, or pass --config or --server"
+    );
+    hosted(&config, None, command).await
+}
+
+pub fn remote(global: &Global) -> Result<Api> {
+    let token = secret("MUSTER_TOKEN").context("--server needs the coordinator's token")?;
+    Api::new(global.server.as_deref().unwrap_or_default(), token, false)
+}
+
+/// If the command that hosts the state folder exits first, this one takes its place and begins again.
+pub async fn hosted<T>(config: &Config, pools: Option<Pools>, command: impl AsyncFn(&Api) -> Result<T>) -> Result<T> {
+    loop {
+        let (api, host) = local::open(config, pools).await?;
+        let Some(mut host) = host else {
+            match command(&api).await {
+                Err(error) if error.is::<Gone>() => tokio::time::sleep(std::time::Duration::from_millis(20)).await,
+                ended => return ended,
+            }
+            continue;
+        };
+        let ended = tokio::select! {
+            biased;
+            error = host.failure() => return Err(error),
+            ended = command(&api) => ended,
+        };
+        host.stop().await?;
+        return ended;
+    }
+}

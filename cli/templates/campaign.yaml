@@ -1,0 +1,26 @@
+# Run it with `muster run campaign.yaml --model provider/name`. Try `--limit 3` first.
+name: my-change
+
+# What the agent is asked to do in each repository.
+instruction: Replace datetime.utcnow() with timezone-aware calls. Keep behaviour.
+
+# Git URLs, paths to local checkouts, or { file: repos.txt }.
+repos:
+  - ../my-repository
+
+# Commands run in this image, with no network, so it must hold what they need.
+sandbox:
+  image: "python:3.13"
+
+# Exit 1 skips a repository, for no tokens.
+only_if: git grep -q utcnow -- '*.py'
+
+# A task succeeds only if each of these passes on a clean checkout with the patch applied.
+verify:
+  - git grep -q utcnow -- '*.py'; test $? = 1
+  - python -m compileall -q .
+
+budget:
+  run_tokens: 400000
+  campaign_tokens: 5000000
+  # campaign_usd: 20
