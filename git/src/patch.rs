@@ -78,8 +78,12 @@ async fn build(scratch: &Scratch, commit: &str, changes: &Changes) -> Result<Pat
     };
     stage(scratch, &changes, &converted).await?;
 
+    // `git apply` cannot make a folder where it renames a link away.
+    let links: BTreeSet<&[u8]> =
+        base.iter().filter(|(stage, _)| stage.starts_with(b"120000")).map(|(_, path)| *path).collect();
+    let renames = if changes.iter().any(|(path, _)| links.contains(&path.0[..])) { "--no-renames" } else { "-M" };
     let diff = |options: &[&str]| scratch.git("diff-index").args(["--cached"]).args(options).args([commit]).run();
-    let (text, names) = tokio::try_join!(diff(&["--patch", "--binary", "-M"]), diff(&["--name-only", "-z"]))?;
+    let (text, names) = tokio::try_join!(diff(&["--patch", "--binary", renames]), diff(&["--name-only", "-z"]))?;
     Ok(Patch { text, paths: records(&names).map(|path| Blob(path.to_vec())).collect() })
 }
 

@@ -1,1 +1,30 @@
+//! The real `muster` binary, on real NATS, Docker and git, with a scripted model.
+#![expect(clippy::unwrap_used, reason = "test code")]
 
+mod api;
+mod apply;
+mod budget;
+mod campaign;
+mod chaos;
+mod commands;
+mod images;
+mod input;
+mod patches;
+mod providers;
+mod recovery;
+mod replies;
+mod repositories;
+mod resume;
+mod sandbox;
+mod store;
+mod tools;
+
+use muster_testkit::{Model, Project};
+use serde_json::{Value, json};
+
+/// Makes the project an agent's campaign against `model`, with `keys` over the defaults.
+fn use_agent(project: &Project, model: &Model, mut keys: Value) {
+    project.write("muster.toml", model.config());
+    keys["instruction"] = json!("Make `a` say new.");
+    project.campaign(keys);
+}

@@ -33,7 +33,7 @@ impl Nats {
             Self::start(
                 project,
                 free_port(),
-                &format!("cluster {{ name: c, listen: 127.0.0.1:{port}, routes: {routes:?} }}"),
+                &format!("cluster {{ name: c, no_advertise: true, listen: 127.0.0.1:{port}, routes: {routes:?} }}"),
             )
         };
         ports.map(node).into()

@@ -7,5 +7,6 @@ mod files;
 pub mod protocol;
 mod serve;
 mod tree;
+mod unpack;
 
 pub use serve::serve;

@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    io::{self, Cursor, Read, Write},
+    io::{self, Read, Write},
     path::{Path, PathBuf},
     sync::mpsc::{Receiver, SyncSender, sync_channel},
     time::Duration,
@@ -15,6 +15,7 @@ use crate::{
     files::Files,
     protocol::{Answer, HOME, Reply, Request, WORKSPACE, frame},
     tree::Tree,
+    unpack::unpack,
 };
 
 pub fn serve() -> io::Result<()> {
@@ -105,33 +106,5 @@ impl Executor {
         self.shell = Shell::new(env);
         self.tree.track();
         Ok(())
-    }
-}
-
-fn unpack(requests: &Receiver<Request>) -> io::Result<()> {
-    let mut archive = tar::Archive::new(Chunks { requests, current: Cursor::default(), ended: false });
-    let unpacked = archive.unpack(WORKSPACE);
-    io::copy(&mut archive.into_inner(), &mut io::sink())?;
-    unpacked.map_err(|error| io::Error::new(error.kind(), error.to_string()))
-}
-
-struct Chunks<'a> {
-    requests: &'a Receiver<Request>,
-    current: Cursor<Vec<u8>>,
-    ended: bool,
-}
-
-impl Read for Chunks<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        loop {
-            let read = self.current.read(buffer)?;
-            if read > 0 || self.ended || buffer.is_empty() {
-                return Ok(read);
-            }
-            match self.requests.recv() {
-                Ok(Request::Chunk(bytes)) if !bytes.is_empty() => self.current = Cursor::new(bytes.into_vec()),
-                _ => self.ended = true,
-            }
-        }
     }
 }

@@ -113,7 +113,7 @@ fn chat(body: &Value) -> Result<Vec<Item>, String> {
             };
             Ok(Item::Assistant {
                 calls: calls.iter().map(call).collect(),
-                thought: message.get("reasoning_content").map(text),
+                thought: message.get("reasoning_content").map(text).filter(|thought| !thought.is_empty()),
             })
         }
     };

@@ -1,0 +1,5 @@
+import datetime
+
+
+def year() -> int:
+    return datetime.datetime.utcnow().year

@@ -1,0 +1,30 @@
+//! `muster apply` never overwrites a person's work.
+
+use muster_testkit::{Project, assert_has};
+use serde_json::json;
+
+#[test]
+fn patches_go_only_where_they_overwrite_nothing() {
+    let project = Project::default();
+    let names = ["clean", "dirty_elsewhere", "edited", "moved_on", "renamed_edited", "untracked"];
+    names.iter().for_each(|name| project.repo(name, "seq 20 > a; seq 30 > from; touch other"));
+    project.campaign(json!({"script": "echo new >> a; touch added; mv from to", "verify": "grep new a"}));
+    project.run().exits(0);
+    project.sh(
+        "cd repos; echo mine > dirty_elsewhere/other; sed -i 1d edited/a moved_on/a renamed_edited/from; echo mine > untracked/added
+         git -C moved_on commit -qam mine",
+    );
+    let results = |run: muster_testkit::Finished| {
+        json!(run.json().as_array().unwrap().iter().map(|entry| &entry["result"]).collect::<Vec<_>>())
+    };
+    assert_eq!(
+        results(project.muster("apply c --json").exits(1)),
+        json!(["applied", "applied", "refused", "refused", "refused", "refused"])
+    );
+    assert_eq!(project.sh("cd repos; grep -l new */a; cat untracked/added"), "clean/a\ndirty_elsewhere/a\nmine\n");
+    assert_eq!(results(project.muster("apply c clean --json").exits(0)), json!(["already applied"]));
+
+    project.sh("git clone -q repos/edited clones/edited");
+    assert_has(&project.muster("apply c edited --to clones").exits(0).stdout, "repos/edited: applied");
+    assert_has(&project.muster("apply c clean --to clones").exits(1).stdout, "is not the root of a git checkout");
+}

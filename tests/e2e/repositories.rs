@@ -1,0 +1,166 @@
+//! Every way to name a repository, and repositories that cannot be used.
+
+use std::{net::TcpStream, process::Command};
+
+use muster_testkit::{
+    Process, Project, assert_has,
+    fleet::http,
+    server::{Recorder, free_port},
+    wait_until,
+};
+use serde_json::json;
+
+const SCRIPT: &str = "cat a > seen";
+
+#[test]
+fn one_bad_repository_ends_its_own_task_only() {
+    let project = Project::with_repos(["good", "no_ref", "no_path"]);
+    project.sh("git init -q repos/empty; mkdir repos/plain_folder");
+    let repos = json!([
+        "repos/good", "repos/empty", "repos/missing", "repos/plain_folder", "http://127.0.0.1:1/down",
+        {"url": "repos/no_ref", "ref": "nope"}, {"url": "repos/no_path", "path": "nope"},
+    ]);
+    project.campaign(json!({"repos": repos, "script": SCRIPT}));
+    project.run().exits(1);
+    let expected = json!({
+        "good": "success", "empty": "empty_repository", "missing": "repository_unavailable", "plain_folder": "repository_unavailable",
+        "down": "fetch_failed", "no_ref": "ref_not_found", "no_path": "path_not_found",
+    });
+    assert_eq!(project.endings(), expected);
+    let attempts = |name| project.task(name)["earlier_runs"].as_array().unwrap().len() + 1;
+    assert_eq!((attempts("down"), attempts("missing")), (3, 1));
+}
+
+#[test]
+fn refs_folders_lists_and_repeats_each_give_the_right_checkout() {
+    let project = Project::default();
+    project.repo("one/api", "echo first > a; mkdir -p svc/pay; echo pay > svc/pay/a");
+    project.repo("two/api", "echo trunk > a; git checkout -qb trunk");
+    let first = project.sh("cd repos/one/api; git rev-parse HEAD; git tag -am t v1; git branch old; echo second > a; git commit -qam 2; echo dirty > a");
+    project.write("lists/repos.txt", "\u{feff}# ours\r\n../repos/two/api  # trunk\r\n\r\n ../repos/one/api/ \r\n");
+    let at = |name: &str| json!({"url": "repos/one/api", "ref": name});
+    let repos = json!(["repos/one/api", "./repos/one/../one/api", {"file": "lists/repos.txt"}, at("v1"), at("old"), at(first.trim()), {"url": "repos/one/api", "path": "./svc/pay/"}]);
+    project.campaign(json!({"repos": repos, "script": SCRIPT}));
+    project.run().exits(0);
+    let added = |task: &serde_json::Value| {
+        let patch = project.read(&format!("muster-out/c/{}/change.patch", task["folder"].as_str().unwrap()));
+        patch.lines().filter(|line| line.starts_with('+')).collect::<Vec<_>>().join(" ").replace("+++ b/", "")
+    };
+    let expected = ["seen +second", "seen +trunk", "seen +first", "seen +first", "seen +first", "svc/pay/seen +pay"];
+    assert_eq!(project.tasks().iter().map(added).collect::<Vec<_>>(), expected);
+    assert_eq!(project.sh("ls muster-out/c/runs | wc -l; cat repos/one/api/a"), "6\ndirty\n");
+}
+
+#[test]
+fn repo_and_limit_choose_and_redo_nothing() {
+    let project = Project::with_repos(["a", "b", "c"]);
+    project.campaign(json!({"script": SCRIPT}));
+    project.muster("run campaign.yaml --limit 1").exits(0);
+    let first = project.task("a")["run_id"].clone();
+    project.muster("run campaign.yaml --repo c").exits(0);
+    assert_eq!(project.endings(), json!({"a": "success", "c": "success"}));
+    assert_has(&project.run().exits(0).stderr, "2 tasks have their result already.");
+    assert_eq!((project.tasks().len(), &project.task("a")["run_id"]), (3, &first));
+    assert_has(
+        &project.muster("run campaign.yaml --repo typo").exits(2).stderr,
+        "the campaign lists no such repository",
+    );
+}
+
+#[test]
+fn the_cache_is_bounded() {
+    let project = Project::default();
+    ["a", "b", "c"].iter().for_each(|name| project.repo(name, "head -c 600000 /dev/urandom > a"));
+    project.write("muster.toml", "cache_size = '3MiB'");
+    project.campaign(json!({"script": "touch b"}));
+    project.run().exits(0);
+    project.run().exits(0);
+    assert_eq!(project.sh("ls -d .muster/repos/*/ | wc -l"), "1\n");
+}
+
+#[test]
+fn ssh_uses_the_users_own_key_and_never_prompts() {
+    let mut project = Project::with_repos(["x", "y"]);
+    let (port, folder) = (free_port(), project.path().display().to_string());
+    project.sh("for key in host user; do ssh-keygen -qt ed25519 -N '' -f $key; done; mkdir -p /run/sshd || true");
+    project.write("sshd", format!("ListenAddress 127.0.0.1:{port}\nHostKey {folder}/host\nAuthorizedKeysFile {folder}/user.pub\nStrictModes no\nPidFile none\n"));
+    let _server = Process::start(Command::new("/usr/sbin/sshd").args(["-De", "-f", &format!("{folder}/sshd")]));
+    wait_until("sshd listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
+    project.write("known", format!("[127.0.0.1]:{port} {}", project.read("host.pub")));
+    project.write("ssh", format!("Port {port}\nUserKnownHostsFile {folder}/known\nHost *\nHostName 127.0.0.1\nHost mine\nIdentityFile {folder}/user\nHost keyless\nPubkeyAuthentication no\n"));
+    project.env.insert("GIT_SSH_COMMAND".into(), format!("ssh -F {folder}/ssh"));
+    project.campaign(json!({"repos": [format!("mine:{folder}/repos/x"), format!("ssh://keyless{folder}/repos/y")], "script": SCRIPT}));
+    project.run().exits(1);
+    assert_eq!(project.endings(), json!({"x": "success", "y": "repository_unavailable"}));
+}
+
+#[test]
+fn a_forges_token_reads_its_private_repositories_and_goes_nowhere_else() {
+    let mut project = Project::with_repos(["x"]);
+    let port = free_port();
+    let url = format!("http://127.0.0.1:{port}");
+    project.write("gitea/app.ini", format!(include_str!("../fixtures/gitea.ini"), port = port));
+    // Gitea refuses to run as root.
+    let user = "if [ $(id -u) = 0 ]; then chmod 755 .; chown -R nobody gitea; as='setpriv --reuid=65534 --regid=65534 --clear-groups env USER=nobody'; fi";
+    project.sh("cp -L $(command -v gitea) gitea/gitea");
+    let gitea = format!("{user}; cd gitea; HOME=$PWD exec $as ./gitea -w $PWD -c $PWD/app.ini");
+    let _server =
+        Process::start(Command::new("bash").args(["-c", &format!("{gitea} web")]).current_dir(project.path()));
+    wait_until("Gitea answers", || http("GET", &format!("{url}/api/healthz"), "", None).0 == 200);
+    project.sh(&format!("{gitea} admin user create --username bot --password long-password --email bot@example.invalid --must-change-password=false"));
+    let token = project.sh(&format!(
+        "{gitea} admin user generate-access-token --username bot --raw --scopes write:repository,write:user"
+    ));
+    let token = token.trim();
+    for name in ["private", "archived"] {
+        assert_eq!(
+            http(
+                "POST",
+                &format!("{url}/api/v1/user/repos"),
+                token,
+                Some(&json!({"name": name, "private": true, "auto_init": true}))
+            )
+            .0,
+            201
+        );
+    }
+    assert_eq!(
+        http("PATCH", &format!("{url}/api/v1/repos/bot/archived"), token, Some(&json!({"archived": true}))).0,
+        200
+    );
+
+    let other = Recorder::start(|_, _| (404, vec![], vec![]));
+    let repos = [
+        format!("{url}/bot/private.git"),
+        format!("{url}/bot/archived"),
+        format!("{url}/bot/missing"),
+        other.server.url() + "/other",
+    ];
+    project.campaign(json!({"repos": repos, "script": "touch new"}));
+    project.run().exits(1);
+    assert_eq!(project.summary()["campaign"]["counts"], json!({"failed": 4}));
+
+    project.write("muster.toml", format!("[forges.work]\nkind = 'gitea'\nurl = '{url}'\ntoken_env = 'FORGE_TOKEN'"));
+    project.env.insert("FORGE_TOKEN".into(), token.into());
+    project.muster("retry c").exits(1);
+    let unavailable = "repository_unavailable";
+    assert_eq!(
+        project.endings(),
+        json!({"private.git": "success", "archived": "success", "missing": unavailable, "other": unavailable})
+    );
+    assert!(other.seen().iter().all(|request| request.header("authorization").is_empty()));
+    assert_eq!(project.sh(&format!("grep -rl {token} .muster muster-out || true")), "");
+
+    project.env.remove("FORGE_TOKEN");
+    project.write("muster.toml", "cache_size = '1MiB'");
+    project.write(
+        "gitconfig",
+        format!("[credential]\nhelper = \"!f() {{ echo username=bot; echo password={token}; }}; f\"\n"),
+    );
+    project.env.insert("GIT_CONFIG_GLOBAL".into(), project.path().join("gitconfig").display().to_string());
+    project.muster("retry c private --latest").exits(1);
+    assert_eq!(
+        (&project.task("private.git")["status"], project.task("private.git")["earlier_runs"].as_array().unwrap().len()),
+        (&json!("success"), 2)
+    );
+}
