@@ -1,0 +1,53 @@
+"""Writes each request to FOLDER/NNN.request.json, and answers with FOLDER/NNN.reply.json once that is there.
+
+Usage: relay.py FOLDER
+"""
+
+import itertools
+import json
+import sys
+import time
+from pathlib import Path
+
+from endpoint import Reply, completion, serve
+
+WAIT_SECONDS = 3600
+
+
+def wait_for(file: Path) -> Reply:
+    """A reply that is half written or malformed is reported, and can be written again."""
+    deadline = time.monotonic() + WAIT_SECONDS
+    seen = b""
+    while time.monotonic() < deadline:
+        if file.exists() and (text := file.read_bytes()) != seen:
+            seen = text
+            try:
+                reply: Reply = json.loads(text)
+                completion(b"", reply)
+                if not isinstance(reply.get("content", ""), str) or reply.keys() - {"content", "tool_calls"}:
+                    raise ValueError("the keys are content, a string, and tool_calls")
+                return reply
+            except (ValueError, KeyError, TypeError, AttributeError) as error:
+                print(f"{file} is not a reply ({error!r}). Write it again.", file=sys.stderr)
+        time.sleep(0.2)
+    raise TimeoutError(f"nobody wrote {file}")
+
+
+def main(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    # Numbers go on from an earlier run's, so that its replies are not taken for new ones.
+    earlier = (int(file.name.split(".")[0]) for file in folder.glob("[0-9]*.request.json"))
+    numbers = itertools.count(max(earlier, default=0) + 1)
+
+    def answer(request: bytes) -> Reply:
+        number = f"{next(numbers):03}"
+        partial = folder / f".{number}"
+        partial.write_bytes(request)
+        partial.rename(folder / f"{number}.request.json")
+        return wait_for(folder / f"{number}.reply.json")
+
+    serve(answer)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
