@@ -24,7 +24,7 @@ pub async fn pause(global: &Global, name: Name) -> Result<Exit> {
 pub async fn delete(global: &Global, name: Name) -> Result<Exit> {
     let done: Affected =
         session::connect(global, async |api| api.delete(&format!("/v1/campaigns/{name}")).await).await?;
-    report(global, &done, format!("{name}: deleted, with {} tasks", done.tasks))
+    report(global, &done, format!("{name}: deleted"))
 }
 
 fn report(global: &Global, value: &impl Serialize, text: String) -> Result<Exit> {

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
 use muster_coordinator::{Mode, Settings, admit};
-use muster_proto::{bus, config::Config, message::Worker, model::Model};
+use muster_proto::{bus, config::Config, message::Worker, model::Model, text::counted};
 use muster_worker::{Engine, model::Client};
 use serde_json::json;
 
@@ -52,7 +52,11 @@ async fn fleet(global: &Global) -> Result<String> {
         return Err(anyhow!("the worker {id} takes no tasks: {fault}"));
     }
     ensure!(!workers.is_empty(), "the coordinator answers, but has no worker: start `muster worker`");
-    Ok(format!("{} workers, {} slots", workers.len(), workers.iter().map(|worker| worker.slots).sum::<usize>()))
+    Ok(format!(
+        "{}, with {} slots",
+        counted(workers.len(), "worker"),
+        workers.iter().map(|worker| worker.slots).sum::<usize>()
+    ))
 }
 
 async fn nats_server(config: &Config) -> Result<String> {
@@ -81,7 +85,7 @@ async fn campaign(
         spec.model = models.to_vec();
     }
     let admitted = admit(&spec, &Settings { config, mode: Mode::Local }).map_err(|invalid| source.invalid(&invalid));
-    checks.push(("campaign".into(), admitted.map(|admitted| format!("{} tasks", admitted.repos.len()))));
+    checks.push(("campaign".into(), admitted.map(|admitted| counted(admitted.repos.len(), "task"))));
     if let (Some(engine), Ok(work)) = (engine, spec.work()) {
         let tried = engine.try_out(&work).await.map(|()| "a sandbox starts".into());
         checks.push((format!("image {}", work.sandbox.image), tried.map_err(Into::into)));

@@ -10,6 +10,7 @@ use muster_proto::{
     ids::Name,
     spec::Invalid,
     status::Cause,
+    text::counted,
 };
 use muster_worker::model::Client;
 use tokio_util::sync::CancellationToken;
@@ -100,16 +101,16 @@ fn check_keys<'a>(config: &Config, models: impl IntoIterator<Item = &'a String>)
 }
 
 fn introduce(Submitted { campaign, restarted, kept, .. }: &Submitted) {
-    let name = &campaign.name;
+    let (name, tasks) = (&campaign.name, counted(campaign.tasks, "task"));
     match campaign.models.join(", then ").as_str() {
-        "" => note(format!("{name}: {} tasks, by script alone", campaign.tasks)),
-        models => note(format!("{name}: {} tasks with {models}, capped at {}", campaign.tasks, output::caps(campaign))),
+        "" => note(format!("{name}: {tasks}, by script alone")),
+        models => note(format!("{name}: {tasks} with {models}, capped at {}", output::caps(campaign))),
     }
     if *restarted > 0 {
-        note(format!("The spec has changed, so {restarted} tasks start again."));
+        note(format!("The spec has changed. Tasks that start again: {restarted}."));
     }
     if *kept > 0 {
-        note(format!("{kept} tasks have their result already."));
+        note(format!("Results that stand: {kept}."));
     }
     if !campaign.verified {
         note("There is no `verify`, so every result is unverified.");
@@ -157,8 +158,7 @@ async fn follow(api: &Api, name: &Name, results: &Results, stop: &CancellationTo
             None => {
                 if !std::mem::replace(&mut stopping, true) {
                     api.post::<Campaign>(&format!("/v1/campaigns/{name}/pause"), &()).await?;
-                    progress
-                        .note("Stopping: waiting for the model calls that are out. Ctrl-C again gives them up.".into());
+                    progress.note("Stopping once no model call is out. Ctrl-C again gives those up.".into());
                 }
                 api.get(&path, &from).await?
             }

@@ -3,7 +3,7 @@
 use muster_proto::{
     api::Task,
     event::{Change, End, Event, Record},
-    text::{headline, shorten},
+    text::{counted, headline, shorten},
 };
 
 use crate::output::{self, cost, grouped, say};
@@ -64,9 +64,9 @@ pub fn print(task: &Task, records: &[Record], full: bool) {
             Event::Finished { outcome, .. } => match &outcome.failure {
                 Some(failure) => format!("{} ({}){}", outcome.status(), failure.reason, block(&failure.detail)),
                 None => format!(
-                    "success{}, {} files",
+                    "success{}, {}",
                     if task.verified { "" } else { " (unverified)" },
-                    outcome.files_changed
+                    counted(outcome.files_changed, "file")
                 ),
             },
         };

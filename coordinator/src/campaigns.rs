@@ -81,7 +81,7 @@ impl Core {
         }
 
         if new_work || new_budget || added > 0 {
-            self.record(name, by, format!("submitted {} tasks under spec {}", keys.len(), &fingerprint[..8]));
+            self.record(name, by, format!("submitted {} under spec {}", self.describe(&keys), &fingerprint[..8]));
         }
         if others != Others::Keep {
             self.resume(name, by)?;
@@ -140,10 +140,7 @@ impl Core {
 
     pub fn pause_by(&mut self, name: &Name, by: &str) -> Result<(), Refusal> {
         if self.campaign(name)?.pause.is_none() {
-            self.pause(
-                name,
-                Pause::new(Cause::Requested, format!("{by} paused it. Run it again, or resume it, to go on.")),
-            );
+            self.pause(name, Pause::new(Cause::Requested, "It was stopped. Run it again, or resume it, to go on."));
             self.record(name, by, "paused".into());
         }
         Ok(())

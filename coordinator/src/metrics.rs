@@ -16,7 +16,16 @@ use crate::core::Core;
 
 static RUNS: LazyLock<IntCounterVec> = LazyLock::new(|| {
     let help = "Runs that ended, retried ones too";
-    register_int_counter_vec!("muster_runs_total", help, &["status", "reason"]).expect("a valid metric")
+    let runs = register_int_counter_vec!("muster_runs_total", help, &["status", "reason"]).expect("a valid metric");
+    // `rate()` misses the first event of a series that did not exist before it.
+    runs.with_label_values(&[Status::Success.to_string(), label(None)]);
+    let reasons = schemars::schema_for!(Reason).to_value();
+    for reason in
+        reasons["enum"].as_array().into_iter().flatten().filter_map(|name| name.as_str()?.parse::<Reason>().ok())
+    {
+        runs.with_label_values(&[reason.status().to_string(), label(Some(reason))]);
+    }
+    runs
 });
 static PERMIT_WAIT: LazyLock<HistogramVec> = LazyLock::new(|| {
     let (help, buckets) =
@@ -37,6 +46,7 @@ fn label(reason: Option<Reason>) -> String {
 }
 
 pub fn gather(core: &Core) -> prometheus::Result<Vec<MetricFamily>> {
+    LazyLock::force(&RUNS);
     let registry = Registry::new();
     let gauge = |name: &str, help: &str, labels: &[&str]| {
         let gauge = GaugeVec::new(Opts::new(name, help), labels)?;

@@ -6,6 +6,12 @@ pub fn printable(text: &str) -> String {
     text.replace("\r\n", "\n").replace(unsafe_to_show, "\u{fffd}")
 }
 
+/// Such as "1 task" or "2 tasks".
+pub fn counted(count: impl std::fmt::Display, noun: &str) -> String {
+    let count = count.to_string();
+    format!("{count} {noun}{}", if count == "1" { "" } else { "s" })
+}
+
 /// The first line of `text`, cut to `limit` characters.
 pub fn headline(text: &str, limit: usize) -> String {
     let line = text.trim().lines().next().unwrap_or_default();

@@ -59,6 +59,7 @@ fn every_command_works_the_same_with_a_server() {
         + &muster_testkit::fleet::http("GET", &format!("http://127.0.0.1:{port}/metrics"), "", None).1;
     assert_has(&metrics, "muster_tasks{campaign=\"c\",reason=\"none\",status=\"success\"} 2\n");
     assert_has(&metrics, "muster_model_calls_total{model=\"main\",outcome=\"ok\"} 6\n");
+    assert_has(&metrics, "muster_runs_total{reason=\"worker_lost\",status=\"failed\"} 0\n");
     assert!(!metrics.contains("repos/") && !metrics.contains(task["run_id"].as_str().unwrap()));
     assert_has(&fleet.workers[0].stderr(), &format!(r#""span":{{"campaign":"c","run_id":{}"#, task["run_id"]));
 }

@@ -110,7 +110,7 @@ fn files_as_windows_saves_them_mean_the_same() {
     project.write("muster.toml", "\u{feff}cache_size = '1GiB'\r\n");
     for bytes in [windows.clone().into_bytes(), windows.encode_utf16().flat_map(u16::to_le_bytes).collect()] {
         project.write("campaign.yaml", bytes);
-        assert_has(&project.run().exits(0).stderr, "1 tasks have their result already.");
+        assert_has(&project.run().exits(0).stderr, "Results that stand: 1.");
     }
     project.write("campaign.yaml", b"name: caf\xe9");
     assert_has(&project.run().exits(2).stderr, "campaign.yaml is not UTF-8 text");

@@ -59,7 +59,7 @@ fn repo_and_limit_choose_and_redo_nothing() {
     let first = project.task("a")["run_id"].clone();
     project.muster("run campaign.yaml --repo c").exits(0);
     assert_eq!(project.endings(), json!({"a": "success", "c": "success"}));
-    assert_has(&project.run().exits(0).stderr, "2 tasks have their result already.");
+    assert_has(&project.run().exits(0).stderr, "Results that stand: 2.");
     assert_eq!((project.tasks().len(), &project.task("a")["run_id"]), (3, &first));
     assert_has(
         &project.muster("run campaign.yaml --repo typo").exits(2).stderr,

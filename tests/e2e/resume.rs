@@ -72,7 +72,7 @@ fn a_changed_spec_starts_again_and_a_changed_budget_or_list_does_not() {
     assert_eq!(project.task("x")["run_id"], first);
 
     project.write("fix.sh", "echo 2 > a");
-    assert_has(&project.run().exits(0).stderr, "The spec has changed, so 2 tasks start again.");
+    assert_has(&project.run().exits(0).stderr, "The spec has changed. Tasks that start again: 2.");
     assert_eq!(
         (project.in_patched_clone("x", "cat a"), project.sh("ls muster-out/c/runs | wc -l")),
         ("2\n".into(), "2\n".into())

@@ -6,6 +6,8 @@ use axum::{Router, routing::get};
 use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, IntGauge, Opts, TextEncoder, core::Collector};
 use tokio::net::TcpListener;
 
+use crate::model::Kind;
+
 pub static MODEL_SECONDS: LazyLock<HistogramVec> =
     LazyLock::new(|| histogram("muster_model_call_seconds", "Time of a model call", &["model"]));
 pub static MODEL_CALLS: LazyLock<IntCounterVec> = LazyLock::new(|| {
@@ -24,6 +26,14 @@ pub static SLOTS: LazyLock<IntGauge> =
     LazyLock::new(|| registered(IntGauge::new("muster_worker_slots", "This worker's slots")));
 pub static BUSY: LazyLock<IntGauge> =
     LazyLock::new(|| registered(IntGauge::new("muster_worker_slots_busy", "This worker's runs")));
+
+/// `rate()` misses the first event of a series that did not exist before it.
+pub fn start_at_zero(model: &str) {
+    MODEL_SECONDS.with_label_values(&[model]);
+    for outcome in Kind::LABELS.iter().chain(&["ok"]) {
+        MODEL_CALLS.with_label_values(&[model, outcome]);
+    }
+}
 
 fn histogram(name: &str, help: &str, labels: &[&str]) -> HistogramVec {
     let buckets = vec![0.005, 0.025, 0.1, 0.25, 0.5, 1., 2.5, 5., 10., 30., 60., 120., 300., 900.];

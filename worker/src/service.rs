@@ -115,6 +115,7 @@ impl Worker {
         let worker = Arc::new(self);
         let queue = bus.queue().await?;
         metrics::SLOTS.set(worker.slots as i64);
+        worker.models.keys().for_each(|model| metrics::start_at_zero(model));
         tracing::info!(id = worker.id, slots = worker.slots, "taking tasks");
         let tasks = TaskTracker::new();
         let work = async {

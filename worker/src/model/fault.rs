@@ -63,16 +63,12 @@ const SETUP: &[&str] = &[
 ];
 
 impl Kind {
+    /// In the order of the kinds.
+    pub const LABELS: [&str; 8] =
+        ["throttled", "failed", "unreachable", "billing", "key", "misconfigured", "overflow", "rejected"];
+
     pub fn label(self) -> &'static str {
-        match self {
-            Self::Throttled => "throttled",
-            Self::Passing => "failed",
-            Self::Unreachable => "unreachable",
-            Self::Billing => "billing",
-            Self::Key | Self::Setup => "misconfigured",
-            Self::Overflow => "overflow",
-            Self::Rejected => "rejected",
-        }
+        Self::LABELS[self as usize]
     }
 
     pub(super) fn health(self) -> Health {
