@@ -120,6 +120,12 @@ pub fn closing_table(campaign: &Campaign, tasks: &[Task], results: Option<&Path>
     {
         say(format!("Paused ({}): {}", pause.cause, pause.message));
     }
+    if campaign.set_aside > 0 {
+        say(format!(
+            "Unfinished tasks left out by --repo or --limit: {}. Run without those to go on with them.",
+            campaign.set_aside
+        ));
+    }
     if let Some(folder) = results {
         say(format!("Results: {}", folder.display()));
     }

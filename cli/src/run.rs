@@ -58,10 +58,11 @@ pub async fn retry(global: &Global, name: Name, which: Selection, watch: Watch) 
     let done = std::cell::Cell::new(false);
     let start = async |api: &Api| {
         // After a change of host, the tasks that failed again are not retried a second time.
-        if done.replace(true) {
+        if done.get() {
             return api.post::<Campaign>(&format!("/v1/campaigns/{name}/resume"), &()).await.map(drop);
         }
         let Affected { tasks } = api.post(&format!("/v1/campaigns/{name}/retry"), &which).await?;
+        done.set(true);
         note(format!("{name}: {tasks} to retry"));
         Ok(())
     };
@@ -188,6 +189,7 @@ async fn conclude(global: &Global, api: &Api, name: &Name, results: &Results) ->
 pub fn exit_for(campaign: &Campaign) -> Exit {
     match &campaign.pause {
         Some(pause) if pause.cause == Cause::Setup && campaign.state != State::Finished => Exit::BadSetup,
+        Some(pause) if matches!(pause.cause, Cause::Baselines | Cause::Overbilled) => Exit::NotAllGood,
         _ => Exit::good_if(campaign.counts.keys().all(|status| status.is_good())),
     }
 }

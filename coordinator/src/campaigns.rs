@@ -36,7 +36,19 @@ impl Core {
         if others == Others::Keep && old.is_some() && (new_work || new_budget) {
             return Err(Refusal::Conflict(format!("the campaign `{name}` has another spec or budget")));
         }
+        let is_running = old.as_ref().is_some_and(|old| old.pause.is_none());
+        if old.as_ref().is_some_and(|old| old.models != models) {
+            // Their workers would go on calling the old model at the new one's price.
+            for run in self.state.runs_of(name).map(|(id, _)| id.clone()).collect::<Vec<_>>() {
+                self.release(&run, Place::Parked);
+            }
+        }
         let campaign = Campaign {
+            partial: if others == Others::Keep {
+                old.as_ref().is_some_and(|old| old.partial)
+            } else {
+                others == Others::KeepResults
+            },
             scope: old.as_ref().map_or_else(unique, |old| old.scope.clone()),
             pause: old.as_ref().and_then(|old| old.pause.clone()),
             baselines_accepted: old.as_ref().is_some_and(|old| old.baselines_accepted),
@@ -72,7 +84,7 @@ impl Core {
         let listed: HashSet<u32> = keys.iter().map(|key| key.1).collect();
         let stays = |task: &Task| match others {
             Others::Drop => false,
-            Others::KeepResults => task.end.is_some() && task.fingerprint == fingerprint,
+            Others::KeepResults => (is_running || task.end.is_some()) && task.fingerprint == fingerprint,
             Others::Keep => true,
         };
         let dropped = self.state.tasks_of(name).filter(|(key, task)| !listed.contains(&key.1) && !stays(task));
@@ -108,6 +120,7 @@ impl Core {
             base_commit: None,
             rung: 0,
             retries: 0,
+            not_before: None,
             run: None,
             earlier_runs: Vec::new(),
             started_at: None,
@@ -133,22 +146,25 @@ impl Core {
         self.retire_run(key, false);
         self.change_task(key, |task| {
             task.forget_run();
-            (task.rung, task.retries) = (0, 0);
+            (task.rung, task.retries, task.not_before) = (0, 0, None);
             task.base_commit.take_if(|_| unpin);
         });
     }
 
     pub fn pause_by(&mut self, name: &Name, by: &str) -> Result<(), Refusal> {
-        if self.campaign(name)?.pause.is_none() {
+        if self.campaign(name)?.pause.as_ref().is_none_or(|pause| pause.cause == Cause::DailyCap) {
             self.pause(name, Pause::new(Cause::Requested, "It was stopped. Run it again, or resume it, to go on."));
             self.record(name, by, "paused".into());
         }
         Ok(())
     }
 
-    /// The first cause stands until the campaign is resumed.
+    /// The first cause stands until the campaign is resumed, unless it is one that would lift by itself.
     pub fn pause(&mut self, name: &Name, pause: Pause) {
-        let Some(campaign) = self.state.campaigns.get_mut(name).filter(|campaign| campaign.pause.is_none()) else {
+        let gives_way = |old: &Pause| old.cause == Cause::DailyCap && pause.cause != Cause::DailyCap;
+        let Some(campaign) =
+            self.state.campaigns.get_mut(name).filter(|campaign| campaign.pause.as_ref().is_none_or(gives_way))
+        else {
             return;
         };
         tracing::info!(campaign = %name, cause = %pause.cause, "paused: {}", pause.message);
@@ -185,7 +201,14 @@ impl Core {
         {
             self.release(&run, Place::Parked);
         }
-        for name in self.state.campaigns.keys().filter(|name| !self.is_over(name)).cloned().collect::<Vec<_>>() {
+        for name in self
+            .state
+            .campaigns
+            .keys()
+            .filter(|name| self.state.campaigns[*name].pause.is_none() && !self.is_over(name))
+            .cloned()
+            .collect::<Vec<_>>()
+        {
             self.pause(&name, Pause::new(Cause::Requested, "It was interrupted. Run it again to go on."));
         }
     }
@@ -224,15 +247,17 @@ impl Core {
         eligible: impl Fn(Status) -> bool,
     ) -> Result<Vec<TaskKey>, Refusal> {
         self.campaign(name)?;
-        muster_proto::spec::Invalid::unless(which.tasks.len() <= 1000, "tasks", "names over 1,000 tasks")?;
-        let mut named = HashSet::new();
-        for text in &which.tasks {
-            let tasks =
-                self.state.tasks_of(name).filter(|(_, task)| task.id.as_str() == text || task.repo.answers_to(text));
-            match tasks.map(|(key, _)| key.1).collect::<Vec<_>>() {
-                places if places.is_empty() => return Err(Refusal::NotFound(format!("task {text:?} in `{name}`"))),
-                places => named.extend(places),
+        let asked: HashSet<&str> = which.tasks.iter().map(|text| text.trim_end_matches('/')).collect();
+        let (mut named, mut unmatched) = (HashSet::new(), asked.clone());
+        for (key, task) in self.state.tasks_of(name).take_while(|_| !asked.is_empty()) {
+            for alias in task.repo.aliases().into_iter().chain([task.id.to_string()]).filter(|it| asked.contains(&**it))
+            {
+                named.insert(key.1);
+                unmatched.remove(&*alias);
             }
+        }
+        if let Some(text) = unmatched.iter().next() {
+            return Err(Refusal::NotFound(format!("task {text:?} in `{name}`")));
         }
         let wanted = |(key, task): &(&TaskKey, &Task)| {
             let status = self.status(name, task);

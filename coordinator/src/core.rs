@@ -10,8 +10,8 @@ use jiff::Timestamp;
 use muster_proto::{
     config::Config,
     ids::{Name, RunId, TaskId},
-    message::{Ask, Claim, Finish, GetWork, Heartbeat, Leave, Queued, Request, Settle, Worker},
-    spec::Invalid,
+    message::{Ask, Claim, Finish, GetWork, Heartbeat, Leave, Pin, Queued, Request, Settle, Worker},
+    spec::{Invalid, Work},
 };
 
 use crate::{
@@ -55,9 +55,17 @@ pub enum Refusal {
 /// An answer to a worker, held back until the journal has what led to it.
 pub struct Answer {
     pub to: String,
-    pub body: serde_json::Value,
-    /// The campaign whose store takes the answer if it is large.
-    pub scope: String,
+    pub body: Body,
+}
+
+pub enum Body {
+    Small(serde_json::Value),
+    /// It may be large, so the driver packs it once.
+    Work {
+        scope: String,
+        fingerprint: String,
+        work: Arc<Work>,
+    },
 }
 
 /// What is known of a run that is queued or held. It is not stored: workers say it again each second.
@@ -82,6 +90,7 @@ pub struct Core {
     /// Something happened that may let a task start.
     pub reschedule: bool,
     pub swept_at: Duration,
+    pub listening_since: Duration,
     pub answers: Vec<Answer>,
     pub to_queue: Vec<Queued>,
 }
@@ -103,6 +112,7 @@ impl Core {
             turns: HashMap::new(),
             reschedule: true,
             swept_at: now.uptime,
+            listening_since: now.uptime,
             answers: Vec::new(),
             to_queue: Vec::new(),
         };
@@ -114,29 +124,36 @@ impl Core {
     }
 
     pub fn set_time(&mut self, now: Now) {
+        // While the coordinator itself was stalled or cut off, nobody could be heard.
+        if now.uptime > self.now.uptime + Duration::from_secs(3) {
+            self.listening_since = now.uptime;
+        }
         self.now = now;
         self.gates.values_mut().for_each(|gate| gate.advance(now.uptime));
     }
 
     pub fn handle(&mut self, request: Request, from: String) {
-        let mut scope = String::new();
         let body = match request {
             Request::WantPermit(ask) => return self.want_permit(ask, from),
             Request::Claim(claim) => encode::<Claim>(self.claim(claim)),
-            Request::Settle(settle) => {
-                self.settle(settle);
-                encode::<Settle>(())
+            Request::Pin(pin) => {
+                self.pin(pin);
+                encode::<Pin>(())
             }
+            Request::Settle(settle) => encode::<Settle>(self.settle(settle).unwrap_or(0)),
             Request::Leave(leave) => encode::<Leave>(self.leave(leave)),
             Request::Finish(finish) => encode::<Finish>(self.finish(finish)),
             Request::Heartbeat(beat) => encode::<Heartbeat>(self.heartbeat(beat)),
             Request::GetWork(GetWork { campaign: name, fingerprint }) => {
-                let campaign = self.state.campaigns.get(&name).filter(|campaign| campaign.fingerprint == fingerprint);
-                scope.extend(campaign.map(|campaign| campaign.scope.as_str()));
-                encode::<GetWork>(campaign.and(self.state.works.get(&name)).cloned())
+                match self.state.campaigns.get(&name).filter(|campaign| campaign.fingerprint == fingerprint) {
+                    Some(campaign) => {
+                        Body::Work { scope: campaign.scope.clone(), fingerprint, work: self.state.works[&name].clone() }
+                    }
+                    None => encode::<GetWork>(None),
+                }
             }
         };
-        self.answers.push(Answer { to: from, body, scope });
+        self.answers.push(Answer { to: from, body });
     }
 
     /// Does what the last requests, and the time that passed, made possible.
@@ -192,6 +209,6 @@ impl Core {
     }
 }
 
-pub fn encode<A: Ask>(answer: A::Answer) -> serde_json::Value {
-    serde_json::to_value(answer).expect("answers are valid JSON")
+pub fn encode<A: Ask>(answer: A::Answer) -> Body {
+    Body::Small(serde_json::to_value(answer).expect("answers are valid JSON"))
 }

@@ -43,6 +43,7 @@ pub struct Gate {
     failing_since: Option<Duration>,
     usual_output: Option<u64>,
     pub served: u64,
+    pub rejections_in_a_row: u32,
 }
 
 struct Flight {
@@ -85,6 +86,7 @@ impl Gate {
             failing_since: None,
             usual_output: None,
             served: 0,
+            rejections_in_a_row: 0,
         }
     }
 
@@ -155,12 +157,14 @@ impl Gate {
         match signal.health {
             Health::Answered => {
                 self.served += 1;
+                self.rejections_in_a_row = 0;
                 self.window += 1.0 / self.window.sqrt();
                 (self.slowdowns_in_a_row, self.failures_in_a_row, self.failing_since) = (0, 0, None);
             }
             Health::Throttled | Health::Down => {
                 self.push_back(signal, flight.is_some_and(|flight| flight.era == self.era))
             }
+            Health::Rejected => self.rejections_in_a_row += 1,
             Health::Unknown => {}
         }
     }

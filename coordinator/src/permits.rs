@@ -164,15 +164,16 @@ impl Core {
     }
 
     fn decide(&mut self, to: String, decision: Decision) {
-        self.answers.push(Answer { to, body: encode::<WantPermit>(decision), scope: String::new() });
+        self.answers.push(Answer { to, body: encode::<WantPermit>(decision) });
     }
 
-    pub fn settle(&mut self, Settle { run, settlement, signal }: Settle) {
-        let Some(settled) = self.ledger.settle(&run, settlement.call, settlement.charge) else { return };
+    pub fn settle(&mut self, Settle { run, settlement, signal }: Settle) -> Option<u32> {
+        let settled = self.ledger.settle(&run, settlement.call, settlement.charge)?;
         let key = self.state.runs[&run].task.clone();
-        let Some(model) = self.model_of(&key).map(|(name, _)| name.to_owned()) else { return };
-        let Some(gate) = self.gates.get_mut(&model) else { return };
+        let model = self.model_of(&key)?.0.to_owned();
+        let gate = self.gates.get_mut(&model)?;
         gate.leave(&run, settlement.charge, &signal);
+        let rejections = gate.rejections_in_a_row;
         if gate.outage_outlasted() {
             let message =
                 format!("The model {model:?} has failed for longer than its `outage_wait`. Resume when it is back.");
@@ -186,6 +187,7 @@ impl Core {
             );
             self.pause(&key.0, Pause::new(Cause::Overbilled, message));
         }
+        Some(rejections)
     }
 
     /// After a change of leader, calls that are still out count as in flight.

@@ -148,23 +148,29 @@ fn check_repo(repo: &Repo, settings: &Settings) -> Result<(), Invalid> {
 }
 
 fn order(repos: &[(TaskId, Repo)]) -> Result<Vec<Vec<usize>>, Invalid> {
-    let mut found: HashMap<&str, Vec<usize>> = HashMap::new();
-    let mut after = vec![Vec::new(); repos.len()];
+    let names = repos.iter().flat_map(|(_, repo)| &repo.after);
+    let mut found: HashMap<&str, Vec<usize>> = names.map(|name| (name.trim_end_matches('/'), Vec::new())).collect();
+    for (place, (_, repo)) in repos.iter().enumerate().take(if found.is_empty() { 0 } else { usize::MAX }) {
+        for alias in repo.aliases() {
+            found
+                .get_mut(&*alias)
+                .filter(|places| places.last() != Some(&place))
+                .into_iter()
+                .for_each(|places| places.push(place));
+        }
+    }
+    let (mut after, mut links) = (vec![Vec::new(); repos.len()], 0);
     for (place, (_, repo)) in repos.iter().enumerate() {
         for name in &repo.after {
-            let named = |other: &usize| repos[*other].1.answers_to(name);
-            let others = found.entry(name).or_insert_with(|| (0..repos.len()).filter(named).collect());
+            let others = &found[name.trim_end_matches('/')];
             Invalid::unless(
                 !others.is_empty(),
                 "repos",
                 &format!("{repo} comes `after` {name:?}, which is not listed"),
             )?;
-            after[place].extend(others.iter());
-            Invalid::unless(
-                found.len() <= 1000 && after[place].len() <= 1000,
-                "repos",
-                "`after` names over 1,000 repositories",
-            )?;
+            after[place].extend(others);
+            links += others.len();
+            Invalid::unless(links <= 1_000_000, "repos", "`after` makes over a million links")?;
         }
     }
     let mut followers = vec![Vec::new(); repos.len()];

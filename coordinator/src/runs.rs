@@ -5,7 +5,9 @@ use std::time::Duration;
 use muster_proto::{
     bus::ACK_WAIT,
     ids::{Name, RunId},
-    message::{Assignment, Charge, Claim, Claimed, Finish, Heartbeat, Hold, Leave, Orders, Outcome, Queued, Signal},
+    message::{
+        Assignment, Charge, Claim, Claimed, Finish, Heartbeat, Hold, Leave, Orders, Outcome, Pin, Queued, Signal,
+    },
     price::Spend,
     status::{Cause, Pause, Reason, Status},
 };
@@ -29,6 +31,8 @@ impl Core {
             Place::Parked => return Claimed::Stale,
             Place::Held { delivery: latest, .. } if delivery < *latest => return Claimed::Superseded,
             place if *place == held => {}
+            // NATS redelivers after an outage of its own, too.
+            Place::Held { .. } if self.silence(&queued.run) < WORKER_SILENCE => return Claimed::Superseded,
             _ => {
                 self.release(&queued.run, held);
                 let now = self.now.wall;
@@ -101,8 +105,10 @@ impl Core {
         self.change_task(&key, |task| task.base_commit = task.base_commit.take().or(base_commit));
         if retry || climb {
             self.retire_run(&key, true);
+            let now = self.now.wall;
             self.change_task(&key, |task| {
                 task.forget_run();
+                task.not_before = retry.then(|| now + Duration::from_secs(5 << (2 * task.retries.min(3))));
                 task.retries += u8::from(retry);
                 task.rung += usize::from(climb);
             });
@@ -185,12 +191,24 @@ impl Core {
         orders
     }
 
+    fn silence(&self, run: &RunId) -> Duration {
+        self.now.uptime
+            - self.sightings.get(run).map_or(Duration::ZERO, |sighting| sighting.at).max(self.listening_since)
+    }
+
+    /// A task keeps the commit that it first fetched.
+    pub fn pin(&mut self, Pin { hold, base_commit }: Pin) {
+        if let Some(key) = self.held(&hold).map(|run| run.task.clone()) {
+            self.change_task(&key, |task| task.base_commit = task.base_commit.take().or(Some(base_commit)));
+        }
+    }
+
     /// Takes runs from silent workers, and makes sure that each queued run has its message.
     pub fn sweep_runs(&mut self) {
         let now = self.now.uptime;
         self.workers.retain(|_, (_, seen)| now - *seen < WORKER_SILENCE);
-        let seen = |id: &RunId| self.sightings.get(id).map_or(Duration::ZERO, |sighting| sighting.at);
-        let silent = self.state.runs.iter().filter(|(id, run)| run.place != Place::Parked && now - seen(id) > ACK_WAIT);
+        let silent =
+            self.state.runs.iter().filter(|(id, run)| run.place != Place::Parked && self.silence(id) > ACK_WAIT);
         for (id, run) in silent.map(|(id, run)| (id.clone(), run.clone())).collect::<Vec<_>>() {
             if self.is_unwanted(&run) {
                 self.release(&id, Place::Parked);

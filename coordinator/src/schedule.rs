@@ -55,7 +55,10 @@ impl Core {
         parked.retain(|(_, run)| self.state.tasks[&run.task].listed);
         parked.sort_by_key(|(id, _)| self.ledger.runs.get(*id).and_then(|account| account.rank).unwrap_or(u64::MAX));
         let new = self.state.tasks_of(name).filter(|(_, task)| {
-            task.run.is_none() && task.end.is_none() && self.state.blockers(name, task).next().is_none()
+            task.run.is_none()
+                && task.end.is_none()
+                && task.not_before <= Some(self.now.wall)
+                && self.state.blockers(name, task).next().is_none()
         });
         let affordable = self.ledger.runs_affordable(name, self.caps(&self.state.campaigns[name]));
         let keys = parked.iter().map(|(_, run)| &run.task).chain(new.map(|(key, _)| key));

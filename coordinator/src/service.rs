@@ -2,7 +2,11 @@
 //! append names the one before it, and a standby that has seen none for a while appends its own.
 //! Whoever loses that race can store nothing more, and so can grant nothing more.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    sync::Arc,
+    time::Duration,
+};
 
 use futures::{FutureExt, StreamExt};
 use jiff::Timestamp;
@@ -21,7 +25,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     Mode, Settings,
-    core::{Core, Now},
+    core::{Body, Core, Now},
     http,
     state::{Batch, Stored},
     webhooks::Receiver,
@@ -107,7 +111,7 @@ pub async fn serve(
         let deliveries = futures::future::join_all(receivers.iter().map(|receiver| receiver.deliver(&handle)));
         tokio::join!(deliveries, empty_trash(&bus, &handle))
     };
-    let mut driver = Driver { bus: bus.clone(), settings, inbox, published, stop };
+    let mut driver = Driver { bus: bus.clone(), settings, inbox, published, stop, works: HashMap::new() };
     tokio::select! {
         biased;
         result = driver.run() => Ok(result?),
@@ -136,6 +140,8 @@ struct Driver {
     inbox: mpsc::Receiver<Job>,
     published: watch::Sender<Option<u64>>,
     stop: CancellationToken,
+    /// Each campaign's work as a message, by scope and fingerprint.
+    works: HashMap<(String, String), (async_nats::HeaderMap, axum::body::Bytes)>,
 }
 
 /// The journal, and how many entries it has since its last snapshot.
@@ -230,9 +236,21 @@ impl Driver {
         tokio::time::timeout(LEASE, journal.write(&last)).await.unwrap_or(Ok(()))
     }
 
-    async fn send(&self, core: &mut Core) -> Result<(), bus::Error> {
+    async fn send(&mut self, core: &mut Core) -> Result<(), bus::Error> {
         for answer in core.answers.drain(..) {
-            let (headers, payload) = self.bus.pack(&bus::scope_prefix(&answer.scope), &answer.body).await?;
+            let (headers, payload) = match answer.body {
+                Body::Small(value) => self.bus.pack(REQUESTS, &value).await?,
+                Body::Work { scope, fingerprint, work } => {
+                    self.works.retain(|(scope, fingerprint), _| {
+                        core.state.campaigns.values().any(|it| it.scope == *scope && it.fingerprint == *fingerprint)
+                    });
+                    let owner = bus::scope_prefix(&scope);
+                    match self.works.entry((scope, fingerprint)) {
+                        Entry::Occupied(packed) => packed.get().clone(),
+                        Entry::Vacant(place) => place.insert(self.bus.pack(&owner, &work).await?).clone(),
+                    }
+                }
+            };
             self.bus.client.publish_with_headers(answer.to, headers, payload).await.map_err(bus::Error::nats)?;
         }
         for queued in core.to_queue.drain(..) {

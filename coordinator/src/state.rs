@@ -45,6 +45,9 @@ pub struct Campaign {
     pub models: Vec<Identity>,
     pub budget: Budget,
     pub pause: Option<Pause>,
+    /// The last submission chose only some of its repositories.
+    #[serde(default)]
+    pub partial: bool,
     /// A person resumed it after it paused for its baselines.
     pub baselines_accepted: bool,
     pub created_at: Timestamp,
@@ -64,6 +67,9 @@ pub struct Task {
     /// Its place on the ladder of models.
     pub rung: usize,
     pub retries: u8,
+    /// A retry waits, so that one short outage does not use up all of them.
+    #[serde(default)]
+    pub not_before: Option<Timestamp>,
     pub run: Option<RunId>,
     pub earlier_runs: Vec<RunId>,
     pub started_at: Option<Timestamp>,

@@ -64,6 +64,11 @@ impl Core {
             budget: campaign.budget.clone(),
             tasks: counts.values().sum(),
             counts,
+            set_aside: self
+                .state
+                .all_tasks_of(name)
+                .filter(|(_, task)| campaign.partial && !task.listed && task.end.is_none())
+                .count(),
             tokens: account.spent.usage.into(),
             cost_usd: (!account.unpriced).then_some(account.spent.usd),
             created_at: campaign.created_at,

@@ -122,6 +122,7 @@ impl Cache {
             .env("GIT_TERMINAL_PROMPT", "0")
             .env("GIT_HTTP_LOW_SPEED_LIMIT", "1")
             .env("GIT_HTTP_LOW_SPEED_TIME", "300")
+            .env("GIT_ASKPASS", "")
             .env("GCM_INTERACTIVE", "never")
             .env("SSH_ASKPASS", "false")
             .env("SSH_ASKPASS_REQUIRE", "force");

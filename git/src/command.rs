@@ -24,6 +24,8 @@ pub struct Git {
     command: Command,
     verb: String,
     input: Vec<u8>,
+    /// Whether a warning counts as a failure.
+    pub strict: bool,
 }
 
 impl Git {
@@ -35,7 +37,7 @@ impl Git {
         }
         command.current_dir(folder).env("LC_ALL", "C");
         command.args(["-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false", verb]);
-        Self { command, verb: verb.to_owned(), input: Vec::new() }
+        Self { command, verb: verb.to_owned(), input: Vec::new(), strict: false }
     }
 
     /// In one of Muster's own repositories, with nothing of the user's.
@@ -84,7 +86,7 @@ impl Git {
         group.0 = None;
         let output = output?;
         let stderr = output.stderr.trim().to_str_lossy().into_owned();
-        match output.status.success() {
+        match output.status.success() && (stderr.is_empty() || !self.strict) {
             true => Ok(output.stdout),
             false if stderr.contains("No space left on device") => Err(io::Error::other(stderr).into()),
             false => Err(Error::Git { verb: self.verb, stderr }),

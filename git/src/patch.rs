@@ -130,6 +130,11 @@ async fn converted_files<'a>(scratch: &Scratch, changes: &[(&'a Blob, &Content)]
         let paths = batch.iter().map(|path| OsStr::from_bytes(&path.0));
         let ends = scratch.git("ls-files").args(["--eol", "-z", "--"]).args(paths).run().await?;
         for (info, path) in records(&ends).filter_map(|record| record.split_once_str("\t")) {
+            if info.starts_with(b"i/mixed") && info.contains_str("attr/text eol=crlf") {
+                let why =
+                    "has mixed line ends that its `eol=crlf` would rewrite; run `git add --renormalize` on it first";
+                return Err(refused(format!("{} {why}", path.as_bstr())));
+            }
             if info.starts_with(b"i/crlf") || info.starts_with(b"i/mixed") {
                 files.remove(&Blob(path.to_vec()));
             }

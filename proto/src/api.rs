@@ -28,6 +28,8 @@ pub struct Campaign {
     pub budget: Budget,
     pub tasks: usize,
     pub counts: BTreeMap<Status, usize>,
+    /// Unfinished tasks that the last run left out by `--repo` or `--limit`. A run without those takes them up.
+    pub set_aside: usize,
     /// Everything spent under this name, by earlier runs and specs too.
     pub tokens: Tokens,
     /// Absent if a model has no price.

@@ -45,9 +45,11 @@ pub enum Event {
         output: String,
         ms: u64,
     },
-    /// `only_if`, `setup` and `baseline` passed, and changed these tracked files.
+    /// `only_if`, `setup` and `baseline` passed. They changed some tracked files, and made some new ones.
     Prepared {
         altered: Vec<Blob>,
+        #[serde(default)]
+        generated: Vec<Blob>,
     },
     /// A checkpoint after `script`.
     Scripted {
@@ -66,6 +68,8 @@ pub enum Event {
         ms: u64,
     },
     CallFailed {
+        #[serde(default)]
+        kind: String,
         error: String,
         settlement: Settlement,
     },

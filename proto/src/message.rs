@@ -50,7 +50,8 @@ requests! {
     Claim -> Claimed,
     GetWork -> Option<Arc<Work>>,
     WantPermit -> Decision,
-    Settle -> (),
+    Pin -> (),
+    Settle -> u32,
     Leave -> bool,
     Finish -> bool,
     Heartbeat -> Orders,
@@ -98,6 +99,12 @@ pub struct Assignment {
 pub struct GetWork {
     pub campaign: Name,
     pub fingerprint: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Pin {
+    pub hold: Hold,
+    pub base_commit: String,
 }
 
 /// One model call of a run. Later calls have greater ids.
@@ -160,6 +167,7 @@ pub enum Charge {
     Nothing,
 }
 
+/// The answer is how many calls in a row the model has rejected, fleet-wide.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Settle {
     pub run: RunId,
@@ -182,6 +190,7 @@ pub enum Health {
     #[default]
     Unknown,
     Answered,
+    Rejected,
     Throttled,
     Down,
 }

@@ -71,11 +71,14 @@ impl Repo {
         url.rsplit(['/', ':']).next().unwrap_or(url)
     }
 
-    /// Whether a person who types `text` means this repository.
-    pub fn answers_to(&self, text: &str) -> bool {
-        let text = text.trim_end_matches('/');
+    /// What a person may type to mean this repository.
+    pub fn aliases(&self) -> [String; 5] {
         [self.given().trim_end_matches('/'), &self.url, self.identity().0, self.short_name(), &self.to_string()]
-            .contains(&text)
+            .map(str::to_owned)
+    }
+
+    pub fn answers_to(&self, text: &str) -> bool {
+        self.aliases().iter().any(|alias| alias == text.trim_end_matches('/'))
     }
 
     pub fn check(&self) -> Result<(), String> {

@@ -101,7 +101,7 @@ impl Reason {
             Self::CheckoutFailed => "If the checkout did not fit, raise `sandbox.disk` and `sandbox.memory`.",
             Self::OnlyIfError => "`only_if` must exit 0 or 1. Check that the image has what it runs.",
             Self::SetupFailed => "Check `setup`. It runs without a network, and not as root.",
-            Self::BaselineError => "The image lacks what `baseline` runs.",
+            Self::BaselineError => "The image lacks what `baseline` runs, or it ran into a cap of the sandbox.",
             Self::ScriptFailed => "Mend `script` and run the campaign again.",
             Self::VerifyFailed => {
                 "Read the output with `muster show`. Sharpen the instruction, or add a stronger model."

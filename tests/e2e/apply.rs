@@ -28,3 +28,12 @@ fn patches_go_only_where_they_overwrite_nothing() {
     assert_has(&project.muster("apply c edited --to clones").exits(0).stdout, "repos/edited: applied");
     assert_has(&project.muster("apply c clean --to clones").exits(1).stdout, "is not the root of a git checkout");
 }
+
+#[test]
+fn a_mode_change_is_not_taken_for_applied() {
+    let project = Project::with_repos(["x"]);
+    project.campaign(json!({"script": "chmod +x a"}));
+    project.run().exits(0);
+    project.write("repos/x/a", "mine");
+    assert_has(&project.muster("apply c").exits(1).stdout, "would overwrite local changes");
+}

@@ -196,3 +196,13 @@ fn init_writes_a_campaign_that_doctor_accepts_and_overwrites_nothing() {
     let names: Vec<_> = checks.as_array().unwrap().iter().map(|check| check["check"].as_str().unwrap()).collect();
     assert_eq!(names, ["docker", "git", "nats", "model main", "campaign", "image muster-python:local"]);
 }
+
+#[test]
+fn a_baseline_that_a_cap_killed_or_that_fails_everywhere_is_not_a_quiet_skip() {
+    let project = Project::numbered(3);
+    project.campaign(json!({"baseline": "false", "script": "true"}));
+    project.run().exits(1);
+    project.campaign(json!({"baseline": "tail /dev/zero", "script": "true", "sandbox": {"memory": "64MiB"}}));
+    project.muster("run campaign.yaml --limit 1").exits(1);
+    assert_eq!(project.endings(), json!({"r000": "baseline_error"}));
+}

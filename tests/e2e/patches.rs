@@ -206,3 +206,20 @@ fn nothing_that_a_sandbox_writes_runs_or_lands_on_the_host() {
     assert_eq!(project.sh("ls outside; cat outside/file"), "file\nsecret");
     assert!(!project.patch("x").contains("secret") && !project.patch("x").contains(".git/"));
 }
+
+#[test]
+fn vendored_code_generated_files_and_mixed_line_ends_give_no_wrong_patch() {
+    let project = Project::default();
+    project.repo("vendored", "mkdir -p node_modules/p; echo 1 > node_modules/p/a.js; echo 'mv node_modules/p/a.js node_modules/p/b.js' > script");
+    project.repo("generated", "echo old > a; echo 'sed -i s/old/new/ a report' > script");
+    project.repo(
+        "mixed",
+        r"printf 'one\ntwo\r\nold\n' > m.txt; git add m.txt; git commit -qm m; git update-index --assume-unchanged m.txt
+        echo '*.txt text eol=crlf' > .gitattributes; echo 'sed -i s/old/new/ m.txt' > script",
+    );
+    project.campaign(json!({"baseline": "echo old > report", "script": "sh script"}));
+    project.run().exits(1);
+    assert_has(&project.patch("vendored"), "rename to node_modules/p/b.js");
+    assert_eq!(project.in_patched_clone("generated", "git status --porcelain"), " M a\n");
+    assert_has(project.task("mixed")["detail"].as_str().unwrap(), "m.txt has mixed line ends");
+}

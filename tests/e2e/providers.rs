@@ -131,3 +131,16 @@ fn provider_slash_name_needs_only_the_providers_key() {
         json!(["M-2.5", 0.25, 0.5, 0.0])
     );
 }
+
+#[test]
+fn a_key_that_stops_working_pauses_the_campaign() {
+    let project = Project::numbered(8);
+    let model =
+        Model::start(
+            |call| if call.repo == "r000" { fix(call.step) } else { Answer::error(403, json!({"message": "no"})) },
+        );
+    use_agent(&project, &model, json!({}));
+    project.muster("run campaign.yaml --slots 1").exits(2);
+    assert_eq!(project.summary()["campaign"]["counts"], json!({"pending": 5, "success": 1, "failed": 2}));
+    assert_has(&project.muster("run campaign.yaml --limit 1").stdout, "left out by --repo or --limit: 5.");
+}

@@ -138,3 +138,26 @@ fn a_worker_refuses_a_model_on_which_it_and_the_coordinator_disagree() {
     assert_has(&fleet.project.run().exits(2).stdout, "is \"dearer\" here, and \"main\" at the coordinator");
     assert_eq!(model.count(), 0);
 }
+
+#[test]
+fn a_long_outage_of_nats_repeats_nothing() {
+    let (mut fleet, model) = in_mid_run(json!({}));
+    fleet.add_worker(1);
+    fleet.nats[0].process.kill();
+    // Longer than a silent worker keeps its runs.
+    std::thread::sleep(std::time::Duration::from_secs(18));
+    fleet.nats[0].restart();
+    wait_until("both workers are back", || fleet.project.muster("doctor").stdout.contains("2 workers"));
+    ends_well(&fleet, &model, &[0, 1, 2]);
+    assert_eq!(fleet.project.events("x", "claimed").len(), 1);
+}
+
+#[test]
+fn a_cancelled_task_keeps_the_commit_that_it_fetched() {
+    let (fleet, model) = in_mid_run(json!({}));
+    fleet.project.muster("cancel c").exits(0);
+    fleet.project.sh("cd repos/x; echo moved > a; git commit -qam moved");
+    model.release();
+    fleet.project.muster("retry c x").exits(0);
+    assert_has(&fleet.project.patch("x"), " old\n+1\n+2\n");
+}

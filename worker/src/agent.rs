@@ -11,7 +11,7 @@ use muster_proto::{
     units::Blob,
 };
 
-use crate::model::Turn;
+use crate::model::{Kind, Turn};
 
 pub const SYSTEM: &str = include_str!("../prompts/system.md");
 /// How often in a row a run may lose its worker, or its sandbox, without getting any further.
@@ -60,7 +60,11 @@ pub struct Agent {
     pub base_commit: Option<String>,
     /// Tracked files that `setup` or `baseline` changed. Absent until those have passed.
     pub altered: Option<BTreeSet<Blob>>,
+    /// New files that they made. These stay out of the patch, whoever touches them later.
+    pub generated: BTreeSet<Blob>,
     pub changes: Changes,
+    /// How often the provider has rejected this run's request, with any worker.
+    pub rejections: u32,
     pub turns: Vec<Turn>,
     pub steps: u64,
     rounds: u64,
@@ -88,12 +92,14 @@ impl Agent {
             }
             Event::Released { .. } => self.held = false,
             Event::Fetched { base_commit } => (self.base_commit, self.stage) = (Some(base_commit), Stage::Fetched),
-            Event::Ran { .. } | Event::CallFailed { .. } => {}
-            Event::Prepared { altered } => {
+            Event::Ran { .. } => {}
+            Event::CallFailed { kind, .. } => self.rejections += u32::from(kind == Kind::Rejected.label()),
+            Event::Prepared { altered, generated } => {
+                self.generated = generated.into_iter().collect();
                 (self.altered, self.stage) = (Some(altered.into_iter().collect()), Stage::Prepared)
             }
             Event::Scripted { changes, failure } => {
-                merge(&mut self.changes, changes);
+                merge(&mut self.changes, changes, &self.generated);
                 self.stage = failure.map_or(Stage::Done, Stage::Failed);
             }
             Event::Told { text } => {
@@ -120,7 +126,7 @@ impl Agent {
                 };
             }
             Event::Stepped { results, changes } => {
-                merge(&mut self.changes, changes);
+                merge(&mut self.changes, changes, &self.generated);
                 if let Stage::Replied(reply) = std::mem::replace(&mut self.stage, Stage::Thinking) {
                     self.turns.push(Turn::Model(reply, results));
                 }
@@ -179,6 +185,11 @@ impl Agent {
         })
     }
 
+    /// Whether even giving up has killed a worker, as making a huge patch might.
+    pub fn is_beyond_saving(&self) -> bool {
+        self.workers_lost > MOST_LOSSES
+    }
+
     /// A true upper bound on the tokens of a request of this size, and an estimate. A token is at least a byte.
     pub fn prompt_tokens(&self, request_bytes: u64) -> (u64, u64) {
         let (usage, measured_bytes) = self.measured.unwrap_or_default();
@@ -187,8 +198,10 @@ impl Agent {
     }
 }
 
-pub fn merge(all: &mut Changes, changes: Vec<Change>) {
-    all.extend(changes.into_iter().map(|change| (change.path, change.now)));
+pub fn merge(all: &mut Changes, changes: Vec<Change>, generated: &BTreeSet<Blob>) {
+    all.extend(
+        changes.into_iter().filter(|change| !generated.contains(&change.path)).map(|change| (change.path, change.now)),
+    );
 }
 
 /// The same for every repository, and ahead of what differs, so that providers can cache it.

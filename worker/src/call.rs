@@ -32,6 +32,8 @@ pub struct Caller<'a> {
     last_failure: Option<(Fault, u64)>,
     failures: u32,
     own_failures: u32,
+    /// Calls in a row that the model has rejected, fleet-wide.
+    rejections: u32,
 }
 
 impl<'a> Caller<'a> {
@@ -44,6 +46,7 @@ impl<'a> Caller<'a> {
             last_failure: None,
             failures: 0,
             own_failures: 0,
+            rejections: 0,
         }
     }
 
@@ -93,7 +96,7 @@ impl<'a> Caller<'a> {
                 self.failures += 1;
                 self.own_failures += u32::from(charge != Charge::Nothing || others_were_served);
                 self.last_failure = Some((fault.clone(), served));
-                Event::CallFailed { error: fault.message, settlement }
+                Event::CallFailed { kind: fault.kind.label().into(), error: fault.message, settlement }
             }
         })
     }
@@ -128,7 +131,10 @@ impl<'a> Caller<'a> {
         Err(match kind {
             Kind::Key => set_up("Check the key in its `api_key_env` variable"),
             Kind::Setup => set_up("Check its `model`, `base_url`, `api` and sampling settings"),
-            Kind::Rejected if never_answered => set_up("Check its settings, and that the key may use it"),
+            // It looks like every task's fault. If this run is still refused after two resumptions, it is its own.
+            Kind::Rejected if (never_answered || self.rejections >= 3) && agent.rejections <= 2 => {
+                set_up("Check its settings, and that the key may use it")
+            }
             Kind::Unreachable if never_answered && self.failures >= MOST_FAILURES => set_up("Check its `base_url`"),
             Kind::Billing => Stop::pause(Cause::Billing, format!("The provider of {name:?} wants payment: {message}")),
             Kind::Overflow => fail(Reason::ContextOverflow),
@@ -184,6 +190,7 @@ impl<'a> Caller<'a> {
 
     async fn report(&mut self, settlement: Settlement) -> Result<(), bus::Error> {
         let (run, signal) = (self.context.task.hold.run.clone(), std::mem::take(&mut self.signal));
-        ask(self.context.bus, Settle { run, settlement, signal }).await
+        self.rejections = ask(self.context.bus, Settle { run, settlement, signal }).await?;
+        Ok(())
     }
 }

@@ -8,7 +8,7 @@ use muster_proto::{
     bus::{self, Bus},
     event::{Event, Record},
     log::Log,
-    message::{Assignment, Finish, Leave, Outcome},
+    message::{Assignment, Finish, Leave, Outcome, Pin},
     spec::Work,
     status::{Cause, Failure, Pause, Reason},
     units::Blob,
@@ -166,7 +166,12 @@ impl Run<'_> {
     async fn act(&mut self, action: Action) -> Result<Event, Stop> {
         let (agent, workspace) = (&self.agent, &mut self.workspace);
         match action {
-            Action::Fetch => Ok(Event::Fetched { base_commit: workspace.snapshot(agent).await?.commit.clone() }),
+            Action::Fetch => {
+                let base_commit = workspace.snapshot(agent).await?.commit.clone();
+                ask(self.context.bus, Pin { hold: self.context.task.hold.clone(), base_commit: base_commit.clone() })
+                    .await?;
+                Ok(Event::Fetched { base_commit })
+            }
             Action::Prepare => workspace.prepare(agent).await,
             Action::Script => workspace.script(agent).await,
             Action::Tell(text) => Ok(Event::Told { text }),
@@ -184,6 +189,9 @@ impl Run<'_> {
 
     /// A failed run keeps its patch, if one can be made.
     async fn failed(&mut self, failure: Failure) -> Event {
+        if self.agent.is_beyond_saving() {
+            return self.finished(Some(failure), Patch::default());
+        }
         let patch = self.workspace.patch(&self.agent, &self.agent.changes).await.ok().and_then(Result::ok);
         self.finished(Some(failure), patch.unwrap_or_default())
     }

@@ -245,7 +245,7 @@ impl Step<'_, '_> {
     async fn diff(&mut self) -> Result<Result<String, String>, Stop> {
         self.scan().await?;
         let mut all = self.agent.changes.clone();
-        merge(&mut all, self.changes.clone());
+        merge(&mut all, self.changes.clone(), &self.agent.generated);
         Ok(match self.workspace.patch(self.agent, &all).await? {
             Ok(patch) if patch.is_empty() => Ok("Nothing is changed.".into()),
             Ok(patch) => Ok(String::from_utf8_lossy(&patch.text).into_owned()),
@@ -259,7 +259,7 @@ impl Step<'_, '_> {
         }
         for (change, tracked) in self.workspace.sandbox(self.agent).await?.scan().await? {
             let known = self.agent.changes.get(&change.path).is_some_and(|before| *before != Content::Deleted);
-            if !tracked && !known && change.now != Content::Deleted {
+            if !tracked && !known && !self.agent.generated.contains(&change.path) && change.now != Content::Deleted {
                 self.new_files.push(change.path.to_string());
             }
             self.changes.push(change);

@@ -30,6 +30,7 @@ pub struct Workspace<'a> {
 /// A phase's command that did not exit 0.
 struct Refused {
     exit: Option<i32>,
+    hit_a_cap: bool,
     detail: String,
 }
 
@@ -99,18 +100,20 @@ impl<'a> Workspace<'a> {
         for phase in [Phase::OnlyIf, Phase::Setup, Phase::Baseline] {
             let Err(refused) = self.phase(&mut sandbox, phase).await? else { continue };
             let reason = match (phase, refused.exit) {
-                (Phase::OnlyIf, Some(1)) => Reason::NotApplicable,
+                (Phase::OnlyIf, Some(1)) if !refused.hit_a_cap => Reason::NotApplicable,
                 (Phase::OnlyIf, _) => Reason::OnlyIfError,
                 (Phase::Baseline, Some(126 | 127)) => Reason::BaselineError,
+                (Phase::Baseline, _) if refused.hit_a_cap => Reason::BaselineError,
                 (Phase::Baseline, _) => Reason::BaselineFailed,
                 _ => Reason::SetupFailed,
             };
             return Err(Stop::Fail(refused.because(reason)));
         }
-        let altered =
-            sandbox.forget().await?.into_iter().filter_map(|(path, tracked)| tracked.then_some(path)).collect();
+        let (altered, generated): (Vec<_>, Vec<_>) =
+            sandbox.forget().await?.into_iter().partition(|(_, tracked)| *tracked);
+        let [altered, generated] = [altered, generated].map(|files| files.into_iter().map(|(path, _)| path).collect());
         self.sandbox = Some(sandbox);
-        Ok(Event::Prepared { altered })
+        Ok(Event::Prepared { altered, generated })
     }
 
     pub async fn script(&mut self, agent: &Agent) -> Result<Event, Stop> {
@@ -173,12 +176,13 @@ impl<'a> Workspace<'a> {
 
     async fn phase(&mut self, sandbox: &mut Sandbox, phase: Phase) -> Result<Result<(), Refused>, Stop> {
         for command in &self.context.work.commands(phase).0 {
-            let Output { exit, text, ms } = self.context.run_command(sandbox, &command.run, command.timeout).await?;
+            let Output { exit, hit_a_cap, text, ms } =
+                self.context.run_command(sandbox, &command.run, command.timeout).await?;
             let ending = exit.map_or("timed out".into(), |code| format!("exited {code}"));
             let detail = format!("`{phase}` {ending}: {}\n{text}", command.run);
             self.ran.push(Event::Ran { phase, command: command.run.clone(), exit, output: text, ms });
             if exit != Some(0) {
-                return Ok(Err(Refused { exit, detail }));
+                return Ok(Err(Refused { exit, hit_a_cap, detail }));
             }
         }
         Ok(Ok(()))

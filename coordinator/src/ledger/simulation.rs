@@ -16,7 +16,7 @@ use serde_json::json;
 use crate::{
     Mode, Settings,
     campaigns::Others,
-    core::{Core, Now},
+    core::{Body, Core, Now},
     policy::admit,
     state::Stored,
 };
@@ -90,7 +90,8 @@ impl World {
             0 => self.restart(),
             1..=2 if !self.slots.is_empty() => {
                 // The old worker may be dead, or only frozen and about to go on.
-                let index = self.rng.usize(..self.slots.len());
+                (0..3).for_each(|_| self.advance(Duration::from_secs(2)));
+                let Some(index) = self.rng.choice(0..self.slots.len()) else { return };
                 self.deliver_task(self.slots[index].queued.clone(), self.slots[index].delivery + 1);
                 if self.rng.bool() {
                     self.slots.remove(index);
@@ -149,8 +150,10 @@ impl World {
             self.deliver_task(queued, 1);
         }
         for answer in std::mem::take(&mut self.core.answers) {
-            if self.rng.u8(..10) > 0 {
-                self.hear(&answer.to, answer.body);
+            if let Body::Small(body) = answer.body
+                && self.rng.u8(..10) > 0
+            {
+                self.hear(&answer.to, body);
             }
         }
     }
@@ -243,7 +246,7 @@ fn no_schedule_passes_a_cap_or_leaves_a_reservation_open() {
         let mut world = World::new(seed);
         (0..500).for_each(|_| world.act());
         world.slots.clear();
-        (0..5).for_each(|_| world.advance(Duration::from_secs(20)));
+        (0..30).for_each(|_| world.advance(Duration::from_secs(2)));
         world.restart();
 
         let campaign = &world.core.state.campaigns[&name()];

@@ -1,7 +1,7 @@
 //! Knows which files belong in a patch, and which of them changed.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     ffi::OsStr,
     fs::{self, Metadata},
     hash::{BuildHasher, Hasher, RandomState},
@@ -11,6 +11,7 @@ use std::{
         fs::{MetadataExt, PermissionsExt, symlink},
     },
     path::{Path, PathBuf},
+    sync::Arc,
     time::{Duration, SystemTime},
 };
 
@@ -44,7 +45,9 @@ const BUILD_OUTPUT: &[(&str, &[&str])] = &[
 pub struct Tree {
     root: PathBuf,
     /// The base commit's files, relative to `root`.
-    tracked: std::collections::BTreeSet<PathBuf>,
+    tracked: BTreeSet<PathBuf>,
+    /// Folders with the name of build output, in which the repository tracks something.
+    source_folders: Arc<BTreeSet<PathBuf>>,
     seen: BTreeMap<PathBuf, Seen>,
     keys: RandomState,
 }
@@ -65,7 +68,13 @@ fn stamp(meta: &Metadata) -> Stamp {
 
 impl Tree {
     pub fn new(root: PathBuf) -> Self {
-        Self { root, tracked: Default::default(), seen: BTreeMap::new(), keys: RandomState::new() }
+        Self {
+            root,
+            tracked: BTreeSet::new(),
+            source_folders: Arc::default(),
+            seen: BTreeMap::new(),
+            keys: RandomState::new(),
+        }
     }
 
     pub fn root(&self) -> &Path {
@@ -76,17 +85,19 @@ impl Tree {
     pub fn track(&mut self) {
         let walk = WalkBuilder::new(&self.root).standard_filters(false).filter_entry(|entry| !is_git(entry)).build();
         self.tracked = walk.flatten().filter_map(|entry| self.file_path(&entry)).collect();
+        let folders = self.tracked.iter().flat_map(|path| path.ancestors().skip(1));
+        let named_like_output = |folder: &&Path| {
+            folder.ends_with("node_modules") || BUILD_OUTPUT.iter().any(|(name, _)| folder.ends_with(name))
+        };
+        self.source_folders =
+            Arc::new(folders.filter(named_like_output).map(|folder| self.root.join(folder)).collect());
         self.scan(false);
     }
 
     /// Every tracked file that is still there, and every new one that is neither ignored nor a cache.
     pub fn files(&self) -> BTreeMap<PathBuf, Metadata> {
-        let source_folder = {
-            // A folder with a cache's name is none if the repository tracks something in it.
-            let in_cache = |path: &&PathBuf| path.iter().any(|part| BUILD_OUTPUT.iter().any(|(name, _)| part == *name));
-            let sources: Vec<PathBuf> = self.tracked.iter().filter(in_cache).map(|path| self.root.join(path)).collect();
-            move |folder: &Path| sources.iter().any(|path| path.starts_with(folder))
-        };
+        let sources = self.source_folders.clone();
+        let source_folder = move |folder: &Path| sources.contains(folder);
         let walk = WalkBuilder::new(&self.root)
             .standard_filters(false)
             .git_ignore(true)
@@ -224,7 +235,7 @@ fn is_git(entry: &DirEntry) -> bool {
 fn is_cache(entry: &DirEntry, source_folder: &impl Fn(&Path) -> bool) -> bool {
     let name = entry.file_name().to_string_lossy();
     if CACHES.contains(&&*name) || CACHE_ENDINGS.iter().any(|ending| name.ends_with(ending)) {
-        return true;
+        return !source_folder(entry.path());
     }
     if entry.depth() == 0 || !entry.file_type().is_some_and(|kind| kind.is_dir()) {
         return false;

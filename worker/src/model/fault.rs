@@ -75,6 +75,7 @@ impl Kind {
         match self {
             Self::Throttled => Health::Throttled,
             Self::Passing | Self::Unreachable => Health::Down,
+            Self::Rejected => Health::Rejected,
             _ => Health::Unknown,
         }
     }

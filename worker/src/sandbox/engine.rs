@@ -29,7 +29,8 @@ const OWNER: &str = "muster.owner";
 const ABANDONED_AFTER: i64 = 30;
 const VOLUMES_KEPT: i64 = 3600;
 
-type Slot = Arc<Mutex<Option<Arc<Image>>>>;
+/// A prepared image, and when its name was last looked up.
+type Slot = Arc<Mutex<Option<(Arc<Image>, Instant)>>>;
 
 pub struct Engine {
     pub(super) docker: Docker,
@@ -74,14 +75,30 @@ impl Engine {
 
     /// The work's image, pulled and prepared once however many runs want it.
     pub(crate) async fn image(&self, work: &Work, fingerprint: &str) -> Result<Arc<Image>, SandboxError> {
-        let slot = self.images.lock().await.entry(fingerprint.to_owned()).or_default().clone();
+        let slot = {
+            let mut images = self.images.lock().await;
+            if images.len() > 64 {
+                images.retain(|other, _| other == fingerprint);
+            }
+            images.entry(fingerprint.to_owned()).or_default().clone()
+        };
         let mut slot = slot.lock().await;
-        if let Some(image) = slot.as_ref().filter(|image| !image.is_spoilt.load(Relaxed)) {
-            return Ok(image.clone());
+        if let Some((image, checked)) = slot.as_mut().filter(|(image, _)| !image.is_spoilt.load(Relaxed)) {
+            if checked.elapsed() < Duration::from_secs(1) {
+                return Ok(image.clone());
+            }
+            // The tag may have been built again.
+            if self.find_or_pull(&work.sandbox.image).await?.id.as_ref() == Some(&image.id) {
+                *checked = Instant::now();
+                return Ok(image.clone());
+            }
         }
         let image = Arc::new(self.prepare(work).await?);
-        image.has_worked.store(slot.as_ref().is_some_and(|earlier| earlier.has_worked.load(Relaxed)), Relaxed);
-        Ok(slot.insert(image).clone())
+        image.has_worked.store(
+            slot.as_ref().is_some_and(|(earlier, _)| earlier.id == image.id && earlier.has_worked.load(Relaxed)),
+            Relaxed,
+        );
+        Ok(slot.insert((image, Instant::now())).0.clone())
     }
 
     pub(crate) async fn start(&self, image: &Image, work: &Work, run: &RunId) -> Result<Sandbox, SandboxError> {

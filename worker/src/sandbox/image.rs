@@ -101,7 +101,7 @@ impl Engine {
         bytes
     }
 
-    async fn find_or_pull(&self, name: &str) -> Result<ImageInspect, SandboxError> {
+    pub(super) async fn find_or_pull(&self, name: &str) -> Result<ImageInspect, SandboxError> {
         let inspect = || self.docker.inspect_image(name, None::<InspectImageOptions>);
         let found = match inspect().await {
             Err(DockerResponseServerError { status_code: 404, .. }) => {

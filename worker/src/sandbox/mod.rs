@@ -57,6 +57,7 @@ pub struct Sandbox {
 pub struct Output {
     /// Absent after a time-out.
     pub exit: Option<i32>,
+    pub hit_a_cap: bool,
     pub text: String,
     pub ms: u64,
 }
@@ -173,7 +174,7 @@ impl Sandbox {
         let ran = match self.ask(Request::Run { command: command.to_owned(), timeout_ms, head, tail }).await? {
             Ok(Answer::Ran(ran)) if ran.head.len() <= head && ran.tail.len() <= tail => ran,
             Ok(_) => return Err(lost("the executor answered out of turn")),
-            Err(why) => return Ok(Output { exit: Some(126), text: why, ms: 0 }),
+            Err(why) => return Ok(Output { exit: Some(126), hit_a_cap: false, text: why, ms: 0 }),
         };
         let middle = if ran.skipped > 0 { gap(ran.skipped) } else { String::new() };
         let mut text = String::from_utf8_lossy(&[&ran.head, middle.as_bytes(), &ran.tail].concat()).into_owned();
@@ -190,6 +191,11 @@ impl Sandbox {
             }
             Cap::Disk => format!("\n[The sandbox's disk cap of {} is reached. Delete something.]", caps.disk()),
         }));
-        Ok(Output { exit: ran.exit, text, ms: started.elapsed().as_millis() as u64 })
+        Ok(Output {
+            exit: ran.exit,
+            hit_a_cap: !ran.caps_hit.is_empty(),
+            text,
+            ms: started.elapsed().as_millis() as u64,
+        })
     }
 }
