@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Result, bail};
 use muster_proto::{
     api::{self, Campaign, Page, Problem, Task, TaskQuery, WhichRun},
-    event::{Event, Record},
+    event::Record,
     ids::{Name, RunId},
     spec::Invalid,
 };
@@ -150,6 +150,10 @@ pub fn records(log: &[u8]) -> Result<Vec<Record>> {
 }
 
 pub fn patch_in(log: &[u8]) -> Result<Vec<u8>> {
-    let finished = |record: Record| if let Event::Finished { patch, .. } = record.event { Some(patch.0) } else { None };
-    Ok(records(log)?.into_iter().find_map(finished).unwrap_or_default())
+    Ok(records(log)?
+        .iter()
+        .rev()
+        .find_map(|record| record.event.patch())
+        .map(|patch| patch.0.clone())
+        .unwrap_or_default())
 }

@@ -90,9 +90,27 @@ pub enum Command {
         /// Fetch each ref again, in place of the commit that the task first had
         #[arg(long)]
         latest: bool,
+        /// Go on from your own correction of one task: a patch against its base commit
+        #[arg(long, value_name = "FILE", conflicts_with = "latest")]
+        patch: Option<PathBuf>,
         #[command(flatten)]
         watch: Watch,
     },
+    /// Let tasks that wait for a person go on: those named, or all
+    Approve {
+        campaign: Name,
+        tasks: Vec<String>,
+        /// Say no
+        #[arg(long)]
+        refuse: bool,
+        /// Words for the agent: an answer, or why you refuse
+        #[arg(long, value_name = "TEXT")]
+        answer: Option<String>,
+        #[command(flatten)]
+        watch: Watch,
+    },
+    /// Run a campaign's recorded replies against real sandboxes, and show where the outcome differs
+    Replay(Replay),
     /// End unfinished tasks: those chosen, or all
     Cancel {
         campaign: Name,
@@ -149,6 +167,21 @@ pub struct Run {
 }
 
 #[derive(Args)]
+pub struct Replay {
+    pub campaign: Name,
+    /// Repositories
+    pub tasks: Vec<String>,
+    /// The results folder with the recording [default: muster-out/CAMPAIGN]
+    #[arg(long, value_name = "DIR")]
+    pub from: Option<PathBuf>,
+    /// Replay under this spec, on its repositories as they are now
+    #[arg(long, value_name = "FILE")]
+    pub spec: Option<PathBuf>,
+    #[command(flatten)]
+    pub watch: Watch,
+}
+
+#[derive(Args)]
 pub struct Watch {
     /// The results folder [default: muster-out/CAMPAIGN]
     #[arg(long, value_name = "DIR")]
@@ -182,7 +215,7 @@ pub struct Which {
 
 impl Which {
     pub fn selection(self, latest: bool) -> Selection {
-        Selection { tasks: self.tasks, statuses: self.status, reasons: self.reason, latest }
+        Selection { tasks: self.tasks, statuses: self.status, reasons: self.reason, latest, patch: None }
     }
 }
 

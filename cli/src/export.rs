@@ -10,16 +10,21 @@ use anyhow::{Context, Result, bail};
 use futures::{StreamExt, TryStreamExt, stream};
 use muster_proto::{
     api::{Campaign, EVENTS, PATCH, Task},
+    event::{Event, Record},
+    harness::Mode,
     ids::Name,
+    spec::Spec,
 };
 use serde_json::{Value, json};
 
 use crate::{
-    api::{Api, patch_in},
+    api::{Api, patch_in, records},
+    findings,
     output::{pretty, write_whole},
 };
 
-const METADATA: &str = "metadata.json";
+pub const METADATA: &str = "metadata.json";
+pub const SPEC: &str = "spec.json";
 
 pub struct Results {
     folder: PathBuf,
@@ -27,7 +32,7 @@ pub struct Results {
 
 impl Results {
     pub fn open(folder: Option<PathBuf>, name: &Name) -> Result<Self> {
-        let folder = folder.unwrap_or_else(|| Path::new("muster-out").join(name.as_str()));
+        let folder = folder.unwrap_or_else(|| usual_folder(name));
         if let Ok(bytes) = fs::read(folder.join("summary.json"))
             && serde_json::from_slice::<Value>(&bytes).unwrap_or_default()["campaign"]["name"] != name.as_str()
         {
@@ -40,6 +45,27 @@ impl Results {
 
     pub fn folder(&self) -> &Path {
         &self.folder
+    }
+
+    /// For `muster replay`.
+    pub fn write_spec(&self, spec: &Spec) -> Result<()> {
+        write_whole(&self.folder.join(SPEC), &pretty(&Spec { repos: Vec::new(), ..spec.clone() })?)
+    }
+
+    fn write_findings(&self, campaign: &Campaign, tasks: &[Task]) -> Result<()> {
+        let mut all = Vec::new();
+        for task in tasks {
+            let log = run_folder(task)
+                .filter(|_| task.findings > 0)
+                .map(|folder| fs::read(self.folder.join(folder).join(EVENTS)));
+            let found = |record: Record| {
+                if let Event::Finished { findings, .. } = record.event { findings } else { Vec::new() }
+            };
+            all.push((task, records(&log.transpose()?.unwrap_or_default())?.into_iter().flat_map(found).collect()));
+        }
+        findings::render(campaign, &all)?
+            .iter()
+            .try_for_each(|(name, bytes)| write_whole(&self.folder.join(name), bytes))
     }
 
     pub async fn write_runs(&self, api: &Api, tasks: impl Iterator<Item = &Task>) -> Result<()> {
@@ -78,6 +104,9 @@ impl Results {
                 let _ = fs::remove_dir(folder);
             }
         }
+        if campaign.mode == Mode::Report {
+            self.write_findings(campaign, tasks)?;
+        }
         let with_folder = |task: &Task| {
             let mut entry = json!(task);
             entry["folder"] = run_folder(task).into();
@@ -89,6 +118,10 @@ impl Results {
         write_whole(&self.folder.join("summary.json"), &pretty(&summary)?)?;
         Ok(summary)
     }
+}
+
+pub fn usual_folder(name: &Name) -> PathBuf {
+    Path::new("muster-out").join(name.as_str())
 }
 
 fn run_folder(task: &Task) -> Option<String> {

@@ -6,6 +6,7 @@ mod args;
 mod control;
 mod doctor;
 mod export;
+mod findings;
 mod init;
 mod input;
 mod inspect;
@@ -13,6 +14,7 @@ mod local;
 mod nats;
 mod output;
 mod progress;
+mod replay;
 mod run;
 mod services;
 mod session;
@@ -23,6 +25,10 @@ use std::{io::IsTerminal, process::ExitCode};
 
 use anyhow::Result;
 use clap::Parser;
+use muster_proto::{
+    api::{Approval, Selection},
+    units::Blob,
+};
 use tracing_subscriber::EnvFilter;
 
 use crate::args::{Cli, Command, Global};
@@ -85,9 +91,14 @@ async fn dispatch(global: &Global, command: Command) -> Result<Exit> {
         Command::Init => init::init(global),
         Command::Doctor { file, model } => doctor::doctor(global, file.as_deref(), &model).await,
         Command::Run(run) => run::run(global, run).await,
-        Command::Retry { campaign, which, latest, watch } => {
-            run::retry(global, campaign, which.selection(latest), watch).await
+        Command::Retry { campaign, which, latest, patch, watch } => {
+            let patch = patch.map(|path| input::read_bounded(&path).map(Blob)).transpose()?;
+            run::act(global, campaign, "retry", Selection { patch, ..which.selection(latest) }, watch).await
         }
+        Command::Approve { campaign, tasks, refuse, answer, watch } => {
+            run::act(global, campaign, "approve", Approval { tasks, refuse, answer }, watch).await
+        }
+        Command::Replay(options) => replay::replay(global, options).await,
         Command::Resume { campaign, watch } => run::resume(global, campaign, watch).await,
         Command::Status { campaign } => inspect::status(global, campaign).await,
         Command::Show { campaign, task, run, full } => inspect::show(global, campaign, task, run, full).await,

@@ -101,12 +101,18 @@ pub fn closing_table(campaign: &Campaign, tasks: &[Task], results: Option<&Path>
         groups.entry((task.status, task.reason)).or_default().push(task);
     }
     for ((_, reason), group) in &groups {
-        let advice = reason.map_or("Retry what they wait for.", Reason::advice);
+        let advice =
+            reason.map_or("Say yes or no with `muster approve`, or retry the task that they wait for.", Reason::advice);
         say(format!("\n{:>5} {}: {advice}", group.len(), output::status(group[0])));
         for task in group.iter().take(5) {
             let detail =
                 task.detail.as_deref().filter(|_| !matches!(reason, Some(Reason::NotApplicable | Reason::NoChange)));
-            say(format!("      {}  {}", task.source, headline(detail.unwrap_or_default(), 100)).trim_end());
+            say(format!(
+                "      {}  {}",
+                task.source,
+                headline(detail.unwrap_or_default(), if reason.is_some() { 100 } else { 300 })
+            )
+            .trim_end());
         }
         if group.len() > 5 {
             say(format!("      and {} more", group.len() - 5));
@@ -132,7 +138,12 @@ pub fn closing_table(campaign: &Campaign, tasks: &[Task], results: Option<&Path>
     if let Some(task) = tasks.iter().find(|task| task.status.is_end() && !task.status.is_good()) {
         say(format!("Look into a failure: muster show {name} {}", task.task_id));
     }
-    if campaign.counts.contains_key(&Status::Success) {
+    if campaign.mode == muster_proto::harness::Mode::Report {
+        say(format!(
+            "Findings: {}. The results folder has them as Markdown, CSV and SARIF.",
+            tasks.iter().map(|task| task.findings).sum::<u64>()
+        ));
+    } else if campaign.counts.contains_key(&Status::Success) {
         say(format!("Read the patches: muster diff {name}\nApply them to local checkouts: muster apply {name}"));
     }
 }

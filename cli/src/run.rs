@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, anyhow, bail, ensure};
 use muster_coordinator::{Mode, Settings, admit};
 use muster_proto::{
-    api::{Affected, Campaign, Events, Following, Selection, State, Submitted},
+    api::{Affected, Campaign, Events, Following, State, Submitted, Task},
     config::Config,
     ids::Name,
     spec::Invalid,
@@ -13,6 +13,7 @@ use muster_proto::{
     text::counted,
 };
 use muster_worker::model::Client;
+use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -51,33 +52,46 @@ pub async fn run(global: &Global, Run { file, repos, limit, model, watch }: Run)
         introduce(&submitted.map_err(located)?);
         Ok(())
     };
-    start_and_follow(global, config, &spec.name, &watch, submit).await
+    let finish = |results: &Results, summary: &Summary| {
+        results.write_spec(&spec).and_then(|()| report(global, results, summary))
+    };
+    start_and_follow(global, config, &spec.name, &watch, submit, finish).await
 }
 
-pub async fn retry(global: &Global, name: Name, which: Selection, watch: Watch) -> Result<Exit> {
+/// `verb` is "retry" or "approve".
+pub async fn act(global: &Global, name: Name, verb: &str, body: impl Serialize, watch: Watch) -> Result<Exit> {
     let done = std::cell::Cell::new(false);
     let start = async |api: &Api| {
-        // After a change of host, the tasks that failed again are not retried a second time.
-        if done.get() {
-            return api.post::<Campaign>(&format!("/v1/campaigns/{name}/resume"), &()).await.map(drop);
+        // After a change of host it is not done a second time, to tasks that have since failed or blocked again.
+        if !done.get() {
+            let Affected { tasks } = api.post(&format!("/v1/campaigns/{name}/{verb}"), &body).await?;
+            done.set(true);
+            note(format!("{name}: {} will go on", counted(tasks, "task")));
+            if tasks == 0 || global.server.is_some() {
+                return Ok(());
+            }
         }
-        let Affected { tasks } = api.post(&format!("/v1/campaigns/{name}/retry"), &which).await?;
-        done.set(true);
-        note(format!("{name}: {tasks} to retry"));
-        Ok(())
+        api.post::<Campaign>(&format!("/v1/campaigns/{name}/resume"), &()).await.map(drop)
     };
-    start_and_follow(global, config_for(global, &name).await?, &name, &watch, start).await
+    start_and_follow(global, config_for(global, &name).await?, &name, &watch, start, |results, summary| {
+        report(global, results, summary)
+    })
+    .await
 }
 
 pub async fn resume(global: &Global, name: Name, watch: Watch) -> Result<Exit> {
     let start = async |api: &Api| api.post::<Campaign>(&format!("/v1/campaigns/{name}/resume"), &()).await.map(drop);
-    start_and_follow(global, config_for(global, &name).await?, &name, &watch, start).await
+    start_and_follow(global, config_for(global, &name).await?, &name, &watch, start, |results, summary| {
+        report(global, results, summary)
+    })
+    .await
 }
 
 pub async fn export(global: &Global, name: Name, out: Option<PathBuf>) -> Result<Exit> {
     session::connect(global, async |api| {
         api.campaign(&name).await?;
-        conclude(global, api, &name, &Results::open(out.clone(), &name)?).await
+        conclude(api, &name, &Results::open(out.clone(), &name)?, |results, summary| report(global, results, summary))
+            .await
     })
     .await
 }
@@ -113,18 +127,19 @@ fn introduce(Submitted { campaign, restarted, kept, .. }: &Submitted) {
     if *kept > 0 {
         note(format!("Results that stand: {kept}."));
     }
-    if !campaign.verified {
+    if !campaign.verified && campaign.mode == muster_proto::harness::Mode::Change {
         note("There is no `verify`, so every result is unverified.");
     }
 }
 
 /// `config` is set in local mode.
-async fn start_and_follow(
+pub async fn start_and_follow(
     global: &Global,
     config: Option<Config>,
     name: &Name,
     watch: &Watch,
     start: impl AsyncFn(&Api) -> Result<()>,
+    finish: impl Fn(&Results, &Summary) -> Result<()>,
 ) -> Result<Exit> {
     if watch.detach {
         ensure!(config.is_none(), "--detach needs --server: without one, the work ends with this command");
@@ -137,7 +152,7 @@ async fn start_and_follow(
     let command = async |api: &Api| {
         start(api).await?;
         follow(api, name, &results, &stop, config.is_some()).await?;
-        conclude(global, api, name, &results).await
+        conclude(api, name, &results, &finish).await
     };
     match &config {
         Some(config) => session::hosted(config, Some(watch.pools), command).await,
@@ -176,14 +191,30 @@ async fn follow(api: &Api, name: &Name, results: &Results, stop: &CancellationTo
     }
 }
 
-async fn conclude(global: &Global, api: &Api, name: &Name, results: &Results) -> Result<Exit> {
+pub struct Summary {
+    campaign: Campaign,
+    tasks: Vec<Task>,
+    json: serde_json::Value,
+}
+
+async fn conclude(
+    api: &Api,
+    name: &Name,
+    results: &Results,
+    finish: impl Fn(&Results, &Summary) -> Result<()>,
+) -> Result<Exit> {
     let (campaign, tasks) = (api.campaign(name).await?, api.tasks(name).await?);
-    let summary = results.finish(api, &campaign, &tasks).await?;
-    match global.json {
-        true => output::json(&summary)?,
-        false => progress::closing_table(&campaign, &tasks, Some(results.folder())),
+    let summary = Summary { json: results.finish(api, &campaign, &tasks).await?, campaign, tasks };
+    finish(results, &summary)?;
+    Ok(exit_for(&summary.campaign))
+}
+
+fn report(global: &Global, results: &Results, summary: &Summary) -> Result<()> {
+    if global.json {
+        return output::json(&summary.json);
     }
-    Ok(exit_for(&campaign))
+    progress::closing_table(&summary.campaign, &summary.tasks, Some(results.folder()));
+    Ok(())
 }
 
 pub fn exit_for(campaign: &Campaign) -> Exit {

@@ -20,6 +20,9 @@ pub fn print(task: &Task, records: &[Record], full: bool) {
         grouped(task.tokens.total),
         cost(task.cost_usd)
     ));
+    if let Some(run) = &task.reused_from {
+        say(format!("the result of the equal run {run}"));
+    }
     for run in &task.earlier_runs {
         say(format!("earlier run: {run}"));
     }
@@ -28,12 +31,25 @@ pub fn print(task: &Task, records: &[Record], full: bool) {
         let text = match event {
             Event::Claimed { epoch, worker } => format!("claimed by {worker} (epoch {epoch})"),
             Event::Released { why } => format!("handed back: {why}"),
-            Event::Fetched { base_commit } => format!("base commit {base_commit}"),
+            Event::Fetched { base_commit, .. } => format!("base commit {base_commit}"),
             Event::Ran { phase, command, exit, output, ms } => {
                 let ending = exit.map_or("timed out".into(), |code| format!("exit {code}"));
                 format!("{phase}: {} ({ending}, {ms} ms){}", headline(command, 100), block(output))
             }
-            Event::Prepared { .. } => continue,
+            Event::Prepared { .. } | Event::Attempting => continue,
+            Event::Compacted { dropped, digested, .. } => {
+                format!("compacted: {dropped} turns dropped, {digested} shortened")
+            }
+            Event::Blocked { why, .. } => format!("blocked:{}", why.lines().map(block).collect::<String>()),
+            Event::Decided { verdict } => {
+                format!(
+                    "{} {}{}",
+                    verdict.by,
+                    if verdict.approved { "approved" } else { "refused" },
+                    block(verdict.answer.as_deref().unwrap_or_default())
+                )
+            }
+            Event::Judged { objection, .. } => format!("the judge: {}", objection.as_deref().unwrap_or("in scope")),
             Event::Scripted { changes, .. } => format!("the script {}", changed(changes)),
             Event::Told { text } => format!("to the model:{}", block(text)),
             Event::Replied { reply, ms, .. } => {
@@ -52,11 +68,11 @@ pub fn print(task: &Task, records: &[Record], full: bool) {
                 format!("step {step} ({tokens}, {ms} ms{end}){}{}", block(&reply.text), calls.collect::<String>())
             }
             Event::CallFailed { error, .. } => format!("a model call failed: {error}"),
-            Event::Stepped { results, changes } => {
+            Event::Stepped { results, changes, .. } => {
                 format!(
                     "the tools {}{}",
                     changed(changes),
-                    results.iter().map(|result| block(&result.text)).collect::<String>()
+                    results.iter().map(|result| block(&result.text) + &block(&result.note)).collect::<String>()
                 )
             }
             Event::SandboxLost { error } => error.clone(),

@@ -136,10 +136,7 @@ impl Core {
         let body = match request {
             Request::WantPermit(ask) => return self.want_permit(ask, from),
             Request::Claim(claim) => encode::<Claim>(self.claim(claim)),
-            Request::Pin(pin) => {
-                self.pin(pin);
-                encode::<Pin>(())
-            }
+            Request::Pin(pin) => encode::<Pin>(self.pin(pin)),
             Request::Settle(settle) => encode::<Settle>(self.settle(settle).unwrap_or(0)),
             Request::Leave(leave) => encode::<Leave>(self.leave(leave)),
             Request::Finish(finish) => encode::<Finish>(self.finish(finish)),

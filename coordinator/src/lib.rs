@@ -4,6 +4,7 @@
 //! what it changed to the journal, and only then lets its answers out.
 
 mod campaigns;
+mod control;
 mod core;
 mod gate;
 mod http;
@@ -23,6 +24,6 @@ mod webhooks;
 pub use crate::{
     core::{Mode, Settings},
     policy::admit,
-    report::{junit, markdown},
+    report::{code_span, junit, markdown},
     service::{Error, serve},
 };

@@ -30,7 +30,13 @@ pub fn admit(spec: &Spec, settings: &Settings) -> Result<Admitted, Invalid> {
     bound_sandbox(&mut spec.sandbox, &config.limits)?;
     let work = spec.work()?;
     let budget = bound_budget(spec.budget.clone(), &config.limits)?;
-    let models = if work.instruction.is_some() { ladder(&spec.model, config, &budget)? } else { Vec::new() };
+    let unknown = work.harness.mcp.iter().find(|name| !config.mcp.contains_key(*name));
+    Invalid::unless(unknown.is_none(), "mcp", &format!("the config has no [mcp.{}]", unknown.map_or("", |name| name)))?;
+    let models = if work.instruction.is_some() && work.harness.recordings.is_none() {
+        ladder(&spec.model, config, &budget)?
+    } else {
+        Vec::new()
+    };
     let mut places: HashMap<TaskId, usize> = HashMap::new();
     let mut repos: Vec<(TaskId, Repo)> = Vec::new();
     for repo in spec.repos.into_iter().map(|entry| entry.0) {

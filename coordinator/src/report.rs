@@ -65,14 +65,15 @@ pub fn markdown(campaign: &Campaign, tasks: &[Task]) -> String {
         text += "**Unverified:** this campaign has no `verify`.\n\n";
     }
     if let Some(pause) = &campaign.pause {
-        let _ = write!(text, "Paused: {}\n\n", code(&pause.message));
+        let _ = write!(text, "Paused: {}\n\n", code_span(&pause.message));
     }
     text += "| repository | status | reason | files | tokens | detail |\n|---|---|---|--:|--:|---|\n";
     let mut worst_first: Vec<&Task> = tasks.iter().collect();
     worst_first.sort_by_key(|task| (task.status.is_good(), task.status));
     for task in worst_first.iter().take(MOST_ROWS) {
         let reason = task.reason.map(|reason| reason.to_string()).unwrap_or_default();
-        let (repo, detail) = (code(&task.source.to_string()), code(task.detail.as_deref().unwrap_or_default()));
+        let (repo, detail) =
+            (code_span(&task.source.to_string()), code_span(task.detail.as_deref().unwrap_or_default()));
         let _ = writeln!(
             text,
             "| {repo} | {} | {reason} | {} | {} | {detail} |",
@@ -90,7 +91,7 @@ fn xml(text: &str) -> String {
 }
 
 /// In a code span, mentions, links and HTML stay text.
-fn code(text: &str) -> String {
+pub fn code_span(text: &str) -> String {
     match printable(&headline(text, 200)).replace('`', "'").replace("\\|", "\\ |").replace('|', "\\|") {
         text if text.is_empty() => text,
         text => format!("`{text}`"),

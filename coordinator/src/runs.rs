@@ -6,7 +6,8 @@ use muster_proto::{
     bus::ACK_WAIT,
     ids::{Name, RunId},
     message::{
-        Assignment, Charge, Claim, Claimed, Finish, Heartbeat, Hold, Leave, Orders, Outcome, Pin, Queued, Signal,
+        Assignment, Charge, Claim, Claimed, Earlier, Finish, Heartbeat, Hold, Leave, Orders, Outcome, Pin, Queued,
+        Signal,
     },
     price::Spend,
     status::{Cause, Pause, Reason, Status},
@@ -41,6 +42,8 @@ impl Core {
         }
         let (task, campaign) = (&self.state.tasks[&key], &self.state.campaigns[&key.0]);
         Claimed::Go(Box::new(Assignment {
+            verdict: self.state.runs[&queued.run].verdict.clone(),
+            start_patch: task.start_patch.clone(),
             hold: Hold { epoch: self.state.runs[&queued.run].epoch, run: queued.run },
             scope: campaign.scope.clone(),
             fingerprint: task.fingerprint.clone(),
@@ -82,9 +85,18 @@ impl Core {
         self.gates.values_mut().for_each(|gate| gate.leave(run, Charge::Unknown, &Signal::default()));
     }
 
-    pub fn leave(&mut self, Leave { hold, pause }: Leave) -> bool {
+    pub fn leave(&mut self, Leave { hold, pause, block }: Leave) -> bool {
         let Some(name) = self.held(&hold).map(|run| run.task.0.clone()) else { return false };
         self.release(&hold.run, Place::Parked);
+        if let (Some(run), Some(account), true) =
+            (self.state.runs.get_mut(&hold.run), self.ledger.runs.get_mut(&hold.run), block.is_some())
+        {
+            // No money is kept for it while it waits.
+            (run.block, account.rank) = (block, None);
+            let key = run.task.clone();
+            self.announce_task("task.blocked", &key);
+            self.conclude(&name);
+        }
         if let Some(pause) = pause {
             self.pause(&name, pause);
         }
@@ -114,6 +126,10 @@ impl Core {
             });
             return true;
         }
+        if outcome.reusable {
+            let earlier = Earlier { scope: self.state.campaigns[&key.0].scope.clone(), run: hold.run };
+            self.state.verified.insert(outcome.fingerprint.clone(), earlier);
+        }
         self.end_task(&key, outcome);
         if reason == Some(Reason::BaselineFailed) {
             self.judge_baselines(&key.0);
@@ -128,7 +144,7 @@ impl Core {
         let priced = spent.usage.total() == 0 || self.has_price(key);
         let end = End { at: self.now.wall, outcome, spent, priced };
         self.change_task(key, |task| task.end = Some(end));
-        self.announce_task(key);
+        self.announce_task("task.finished", key);
     }
 
     /// Closes the account of the task's unfinished run. Its worker is told at its next heartbeat.
@@ -197,10 +213,10 @@ impl Core {
     }
 
     /// A task keeps the commit that it first fetched.
-    pub fn pin(&mut self, Pin { hold, base_commit }: Pin) {
-        if let Some(key) = self.held(&hold).map(|run| run.task.clone()) {
-            self.change_task(&key, |task| task.base_commit = task.base_commit.take().or(Some(base_commit)));
-        }
+    pub fn pin(&mut self, Pin { hold, base_commit, fingerprint }: Pin) -> Option<Earlier> {
+        let key = self.held(&hold)?.task.clone();
+        self.change_task(&key, |task| task.base_commit = task.base_commit.take().or(Some(base_commit)));
+        self.state.verified.get(&fingerprint).filter(|_| !self.state.tasks[&key].retried).cloned()
     }
 
     /// Takes runs from silent workers, and makes sure that each queued run has its message.

@@ -52,7 +52,7 @@ impl Core {
     fn line(&self, name: &Name, most: usize) -> Line {
         let (mut parked, active): (Vec<_>, Vec<_>) =
             self.state.runs_of(name).partition(|(_, run)| run.place == Place::Parked);
-        parked.retain(|(_, run)| self.state.tasks[&run.task].listed);
+        parked.retain(|(_, run)| run.block.is_none() && self.state.tasks[&run.task].listed);
         parked.sort_by_key(|(id, _)| self.ledger.runs.get(*id).and_then(|account| account.rank).unwrap_or(u64::MAX));
         let new = self.state.tasks_of(name).filter(|(_, task)| {
             task.run.is_none()
@@ -75,7 +75,10 @@ impl Core {
             self.ledger.open_run(&key.0, id.clone());
             self.change_task(&key, |task| task.run = Some(id.clone()));
         }
-        self.state.runs.insert(id.clone(), Run { task: key, ticket, epoch, place: Place::Queued });
+        let verdict = self.state.runs.get(&id).and_then(|run| run.verdict.clone());
+        self.state
+            .runs
+            .insert(id.clone(), Run { task: key, ticket, epoch, place: Place::Queued, block: None, verdict });
         self.sightings.insert(id.clone(), Sighting { at: self.now.uptime, verifying: false });
         self.to_queue.push(Queued { run: id, ticket });
     }

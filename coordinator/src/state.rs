@@ -6,12 +6,13 @@ use jiff::Timestamp;
 use muster_proto::{
     api::Act,
     ids::{Name, RunId, TaskId},
-    message::Outcome,
+    message::{Block, Earlier, Outcome, Verdict},
     model::Identity,
     price::Spend,
     repo::Repo,
     spec::{Budget, Work},
     status::{Failure, Pause},
+    units::Blob,
 };
 use serde::{Deserialize, Serialize};
 
@@ -28,6 +29,8 @@ tables! {
         tasks: TaskKey => Task,
         /// Runs that have not ended.
         runs: RunId => Run,
+        /// Verified runs, by their fingerprint.
+        verified: String => Earlier,
         outbox: String => Delivery,
         /// Scopes of deleted campaigns whose logs are still to be erased.
         trash: String => Timestamp,
@@ -70,6 +73,11 @@ pub struct Task {
     /// A retry waits, so that one short outage does not use up all of them.
     #[serde(default)]
     pub not_before: Option<Timestamp>,
+    /// A person asked for a retry, so no earlier result is reused.
+    #[serde(default)]
+    pub retried: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub start_patch: Option<Blob>,
     pub run: Option<RunId>,
     pub earlier_runs: Vec<RunId>,
     pub started_at: Option<Timestamp>,
@@ -92,6 +100,11 @@ pub struct Run {
     pub ticket: u64,
     pub epoch: u64,
     pub place: Place,
+    /// While it is set, the run stays parked.
+    #[serde(default)]
+    pub block: Option<Block>,
+    #[serde(default)]
+    pub verdict: Option<Verdict>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use muster_proto::{
     api::{self, Events, Page, Paging, TaskQuery},
     ids::{Name, TaskId},
-    message::Worker,
+    message::{Block, Worker},
     spec::{Invalid, Work},
     status::Status,
     text::shorten,
@@ -31,12 +31,17 @@ impl Core {
                     Status::Running
                 }
             }
+            Some(_) if self.block(task).is_some() => Status::Blocked,
             None if self.state.blockers(name, task).next().is_some() => Status::Blocked,
             _ => Status::Pending,
         }
     }
 
-    /// Whether every task has ended, or waits for one that failed.
+    pub fn block(&self, task: &Task) -> Option<&Block> {
+        self.state.runs.get(task.run.as_ref()?)?.block.as_ref()
+    }
+
+    /// Whether every task has ended, or waits for a person or for one that failed.
     pub fn is_over(&self, name: &Name) -> bool {
         self.state.tasks_of(name).all(|(_, task)| task.end.is_some() || self.status(name, task) == Status::Blocked)
     }
@@ -59,6 +64,8 @@ impl Core {
             state,
             pause: campaign.pause.clone(),
             verified: !self.state.works[name].verify.is_empty(),
+            mode: self.state.works[name].harness.mode,
+            replay: self.state.works[name].harness.recordings.is_some(),
             fingerprint: campaign.fingerprint.clone(),
             models: campaign.models.iter().map(|model| model.name.clone()).collect(),
             budget: campaign.budget.clone(),
@@ -99,7 +106,15 @@ impl Core {
             model: self.state.campaigns[name].models.get(task.rung).map(|model| model.name.clone()),
             status,
             reason: task.failure().map(|failure| failure.reason),
-            detail: task.failure().map(|failure| failure.detail.clone()).or(waits_for),
+            detail: task
+                .failure()
+                .map(|failure| failure.detail.clone())
+                .or(self.block(task).map(|block| block.why.clone()))
+                .or(waits_for),
+            class: task.failure().and_then(|failure| failure.reason.class()),
+            run_fingerprint: outcome.map(|outcome| outcome.fingerprint.clone()).filter(|it| !it.is_empty()),
+            reused_from: outcome.and_then(|outcome| outcome.reused_from.clone()),
+            findings: outcome.map_or(0, |outcome| outcome.findings),
             verified: status == Status::Success && !work.verify.is_empty(),
             started_at: task.started_at,
             finished_at: task.end.as_ref().map(|end| end.at),

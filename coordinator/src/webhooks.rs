@@ -19,8 +19,8 @@ use crate::{
 const MOST_ATTEMPTS: u32 = 36;
 
 impl Core {
-    pub fn announce_task(&mut self, key: &TaskKey) {
-        self.announce("task.finished", |core| core.task_view(key));
+    pub fn announce_task(&mut self, event: &str, key: &TaskKey) {
+        self.announce(event, |core| core.task_view(key));
     }
 
     pub fn announce_campaign(&mut self, event: &str, name: &Name) {

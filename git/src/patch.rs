@@ -9,7 +9,7 @@ use std::{
 
 use bstr::ByteSlice;
 use muster_proto::{
-    event::{Changes, Content},
+    event::{Change, Changes, Content},
     status::{Failure, Reason},
     units::Blob,
 };
@@ -24,9 +24,16 @@ pub struct Patch {
     /// For `git apply`.
     pub text: Vec<u8>,
     pub paths: BTreeSet<Blob>,
+    /// The same with every file shown as text, if `text` has one in binary form.
+    as_text: Option<Vec<u8>>,
 }
 
 impl Patch {
+    /// Every changed line, also of a file that its attributes mark as binary.
+    pub fn lines(&self) -> impl Iterator<Item = &[u8]> {
+        self.as_text.as_ref().unwrap_or(&self.text).lines()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.text.is_empty()
     }
@@ -37,6 +44,29 @@ fn refused(why: impl std::fmt::Display) -> Error {
 }
 
 impl Snapshot {
+    /// What a person's patch changes.
+    pub async fn changes_of(&self, patch: &[u8]) -> Result<Vec<Change>, Error> {
+        let scratch = self.scratch()?;
+        let read = async {
+            scratch.git("apply").args(["--cached", "--whitespace=nowarn"]).input(patch).run().await?;
+            let listing = scratch.git("diff-index").args(["--cached", "--raw", "-z", &self.commit]).run().await?;
+            let mut changes = Vec::new();
+            for [entry, path] in records(&listing).collect::<Vec<_>>().as_chunks().0 {
+                let show = |how: &'static str| {
+                    scratch.git("cat-file").args([OsStr::new(how), OsStr::from_bytes(&[b":0:", *path].concat())]).run()
+                };
+                let now = match entry.split_str(" ").nth(1).unwrap_or_default() {
+                    b"000000" => Content::Deleted,
+                    b"120000" => Content::Link { target: Blob(show("blob").await?) },
+                    mode => Content::File { bytes: Blob(show("--filters").await?), executable: mode == b"100755" },
+                };
+                changes.push(Change { path: Blob(path.to_vec()), now });
+            }
+            Ok::<_, Error>(changes)
+        };
+        read.await.map_err(|error| error.because(Reason::PatchRefused))
+    }
+
     pub async fn patch(&self, changes: &Changes) -> Result<Patch, Error> {
         if changes.is_empty() {
             return Ok(Patch::default());
@@ -84,7 +114,12 @@ async fn build(scratch: &Scratch, commit: &str, changes: &Changes) -> Result<Pat
     let renames = if changes.iter().any(|(path, _)| links.contains(&path.0[..])) { "--no-renames" } else { "-M" };
     let diff = |options: &[&str]| scratch.git("diff-index").args(["--cached"]).args(options).args([commit]).run();
     let (text, names) = tokio::try_join!(diff(&["--patch", "--binary", renames]), diff(&["--name-only", "-z"]))?;
-    Ok(Patch { text, paths: records(&names).map(|path| Blob(path.to_vec())).collect() })
+    let as_text = if text.contains_str("\nGIT binary patch\n") {
+        Some(diff(&["--patch", "--text", renames]).await?)
+    } else {
+        None
+    };
+    Ok(Patch { text, as_text, paths: records(&names).map(|path| Blob(path.to_vec())).collect() })
 }
 
 fn check(path: &Blob, now: &Content, submodules: &[&[u8]]) -> Result<(), Error> {

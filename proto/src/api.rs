@@ -12,8 +12,8 @@ use crate::{
     price::Usage,
     repo::{Entry, Repo},
     spec::{Budget, Spec},
-    status::{Pause, Reason, Status},
-    units::Usd,
+    status::{Class, Pause, Reason, Status},
+    units::{Blob, Usd},
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -23,6 +23,9 @@ pub struct Campaign {
     pub pause: Option<Pause>,
     /// False if the campaign has no `verify`: its successes were checked by nothing.
     pub verified: bool,
+    pub mode: crate::harness::Mode,
+    /// Whether recorded replies stand in for the model.
+    pub replay: bool,
     pub fingerprint: String,
     pub models: Vec<String>,
     pub budget: Budget,
@@ -102,6 +105,7 @@ pub struct Task {
     pub model: Option<String>,
     pub status: Status,
     pub reason: Option<Reason>,
+    pub class: Option<Class>,
     pub detail: Option<String>,
     /// Whether the patch passed `verify` on a clean checkout.
     pub verified: bool,
@@ -115,6 +119,12 @@ pub struct Task {
     /// Absent if the model has no price.
     pub cost_usd: Option<Usd>,
     pub fingerprint: String,
+    /// Also covers the base commit, the image, the prompts and the tools.
+    pub run_fingerprint: Option<String>,
+    /// The verified run whose result this is.
+    pub reused_from: Option<RunId>,
+    #[serde(default)]
+    pub findings: u64,
     pub artifacts: Vec<String>,
     pub earlier_runs: Vec<RunId>,
 }
@@ -158,6 +168,19 @@ pub struct Selection {
     pub reasons: Vec<Reason>,
     /// For a retry: fetch the ref again, in place of the pinned base commit.
     pub latest: bool,
+    /// For a retry of one task: a patch against its base commit to go on from, of at most 1 MiB.
+    pub patch: Option<Blob>,
+}
+
+/// A person's word on tasks that wait for one.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Approval {
+    /// Task ids or repositories. All that wait, unless set.
+    pub tasks: Vec<String>,
+    pub refuse: bool,
+    /// For the agent: an answer, or the reason for a refusal.
+    pub answer: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -29,6 +29,7 @@ pub struct Config {
     pub nats_image: String,
     pub models: BTreeMap<String, Model>,
     pub forges: BTreeMap<String, Forge>,
+    pub mcp: BTreeMap<String, McpServer>,
     pub limits: Limits,
     pub tokens: BTreeMap<String, Token>,
     pub webhooks: BTreeMap<String, Webhook>,
@@ -48,6 +49,7 @@ impl Default for Config {
             nats_image: "nats:2.10.27".into(),
             models: BTreeMap::new(),
             forges: BTreeMap::new(),
+            mcp: BTreeMap::new(),
             limits: Limits::default(),
             tokens: BTreeMap::new(),
             webhooks: BTreeMap::new(),
@@ -71,6 +73,17 @@ pub enum ForgeKind {
     Gitea,
     Github,
     Gitlab,
+}
+
+/// A program that runs beside the worker and speaks MCP on its stdin and stdout.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct McpServer {
+    pub command: Vec<String>,
+    /// The worker's variables that it gets, besides PATH and HOME.
+    #[serde(default)]
+    pub env: Vec<String>,
+    pub timeout: Option<Span>,
 }
 
 /// The most that a campaign may ask for.

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    message::{Charge, Outcome, Settlement},
+    harness::Constraints,
+    message::{Charge, Earlier, Outcome, Settlement, Verdict},
     phase::Phase,
     status::Failure,
     units::Blob,
@@ -36,6 +37,12 @@ pub enum Event {
     },
     Fetched {
         base_commit: String,
+        /// Of all that shapes the run.
+        #[serde(default)]
+        fingerprint: String,
+        /// A verified run with the same fingerprint.
+        #[serde(default)]
+        equal: Option<Earlier>,
     },
     /// One of the campaign's commands ran. `exit` is absent if it timed out.
     Ran {
@@ -60,8 +67,34 @@ pub enum Event {
     Told {
         text: String,
     },
+    /// The first `dropped` turns after the opening one gave way to `note`, and the results of the next `digested` shrank.
+    Compacted {
+        dropped: usize,
+        digested: usize,
+        note: String,
+        state: Memory,
+        limit_tokens: u64,
+    },
+    /// The run waits for a person. `patch` is what they are asked to approve, if anything.
+    Blocked {
+        need: Need,
+        why: String,
+        patch: Blob,
+    },
+    Decided {
+        verdict: Verdict,
+    },
+    /// The next step has an effect outside the sandbox, and so is never done a second time.
+    Attempting,
+    Judged {
+        objection: Option<String>,
+        settlement: Settlement,
+    },
     /// Logged before its tools run.
     Replied {
+        /// The bytes of each part of the prompt.
+        #[serde(default)]
+        prompt: BTreeMap<String, usize>,
         reply: Reply,
         request_bytes: u64,
         settlement: Settlement,
@@ -77,6 +110,9 @@ pub enum Event {
     Stepped {
         results: Vec<ToolResult>,
         changes: Vec<Change>,
+        /// The checkpoint that the workspace went back to.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        rolled_back_to: Option<usize>,
     },
     /// The sandbox died. The run goes on in a fresh one.
     SandboxLost {
@@ -89,6 +125,8 @@ pub enum Event {
     Finished {
         outcome: Outcome,
         patch: Blob,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        findings: Vec<Finding>,
     },
 }
 
@@ -154,17 +192,102 @@ pub struct ToolCall {
     pub opaque: Value,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct ToolResult {
+    pub tool: String,
+    pub asked: String,
+    /// Null if the arguments were not valid.
+    pub validated: Value,
+    pub decision: Handling,
+    /// The tool's own output, which is data.
     pub text: String,
+    /// Muster's words about it.
+    pub note: String,
     pub failed: bool,
     pub ms: u64,
+    /// A file that the model has now seen, and its hash.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seen: Option<(String, String)>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub finding: Option<Finding>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Handling {
+    #[default]
+    Ran,
+    /// It ran after a person approved it.
+    Approved,
+    Invalid,
+    /// By the campaign's policy.
+    Denied,
+    /// By a person.
+    Refused,
+    /// The file had changed since the model saw it.
+    StateStale,
+    /// The tool itself failed.
+    Broken,
+}
+
+/// What the agent knows, apart from the conversation.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Memory {
+    pub goal: String,
+    pub constraints: Constraints,
+    pub plan: Vec<String>,
+    pub decisions: Vec<String>,
+    pub done: Vec<String>,
+    pub failed: Vec<String>,
+    /// The hash of each file as the model last saw it.
+    pub seen: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Need {
+    /// Approval of a reply's calls, or an answer to its question.
+    Calls,
+    BrokenTool,
+    Guard,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Finding {
+    /// From the repository's root.
+    pub path: String,
+    pub first_line: u32,
+    pub last_line: u32,
+    pub severity: Severity,
+    pub title: String,
+    pub detail: String,
+    /// The first line, as the file has it.
+    pub quote: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Severity {
+    Error,
+    Warning,
+    Note,
 }
 
 impl Event {
     pub fn settlement(&self) -> Option<&Settlement> {
         match self {
-            Self::Replied { settlement, .. } | Self::CallFailed { settlement, .. } => Some(settlement),
+            Self::Replied { settlement, .. }
+            | Self::CallFailed { settlement, .. }
+            | Self::Judged { settlement, .. } => Some(settlement),
+            _ => None,
+        }
+    }
+
+    /// The patch of a run that has ended, or that waits for approval.
+    pub fn patch(&self) -> Option<&Blob> {
+        match self {
+            Self::Finished { patch, .. } | Self::Blocked { patch, .. } => Some(patch),
             _ => None,
         }
     }

@@ -4,6 +4,7 @@ pub mod api;
 pub mod bus;
 pub mod config;
 pub mod event;
+pub mod harness;
 pub mod ids;
 pub mod log;
 pub mod message;

@@ -12,6 +12,7 @@ use crate::{
     repo::Repo,
     spec::{Budget, Work},
     status::{Failure, Pause, Status},
+    units::Blob,
 };
 
 /// The message on the task queue. A run that was handed back is queued again with the next `ticket`.
@@ -50,7 +51,7 @@ requests! {
     Claim -> Claimed,
     GetWork -> Option<Arc<Work>>,
     WantPermit -> Decision,
-    Pin -> (),
+    Pin -> Option<Earlier>,
     Settle -> u32,
     Leave -> bool,
     Finish -> bool,
@@ -93,6 +94,9 @@ pub struct Assignment {
     pub base_commit: Option<String>,
     pub model: Option<Identity>,
     pub budget: Budget,
+    pub verdict: Option<Verdict>,
+    /// A person's correction, which takes the place of `script`.
+    pub start_patch: Option<Blob>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -105,6 +109,29 @@ pub struct GetWork {
 pub struct Pin {
     pub hold: Hold,
     pub base_commit: String,
+    /// The answer is a verified run that had the same.
+    pub fingerprint: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Earlier {
+    pub scope: String,
+    pub run: RunId,
+}
+
+/// A run's wait for a person. `number` counts its waits.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Block {
+    pub number: u32,
+    pub why: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Verdict {
+    pub block: u32,
+    pub approved: bool,
+    pub answer: Option<String>,
+    pub by: String,
 }
 
 /// One model call of a run. Later calls have greater ids.
@@ -209,6 +236,7 @@ pub struct Leave {
     pub hold: Hold,
     /// Set when no task of the campaign could pass.
     pub pause: Option<Pause>,
+    pub block: Option<Block>,
 }
 
 /// Reports a run's end. The answer says whether the hold was still good.
@@ -219,6 +247,7 @@ pub struct Finish {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Outcome {
     /// Absent for a success.
     pub failure: Option<Failure>,
@@ -227,6 +256,11 @@ pub struct Outcome {
     pub files_changed: u64,
     /// Whether the campaign's `baseline` ran and passed.
     pub baseline_passed: bool,
+    pub fingerprint: String,
+    /// Whether a run with the same fingerprint may take this result: it was verified, and owes nothing to a person.
+    pub reusable: bool,
+    pub reused_from: Option<RunId>,
+    pub findings: u64,
 }
 
 impl Outcome {

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
 use crate::{
+    harness::{Constraints, Exemption, Harness, Mode, Plugin, Policy, Recordings, Shares},
     ids::Name,
     model::Sampling,
     phase::{Commands, Phase},
@@ -53,6 +54,38 @@ pub struct Spec {
     pub model: Vec<String>,
     #[serde(default)]
     pub sampling: Sampling,
+    #[serde(default)]
+    pub mode: Mode,
+    #[serde(default)]
+    pub constraints: Constraints,
+    #[serde(default)]
+    pub examples: Vec<String>,
+    /// A regular expression. The lines that match are in the first prompt.
+    pub focus: Option<String>,
+    #[serde(default)]
+    pub context: Shares,
+    /// The built-in tools to offer. All, unless set.
+    #[serde(default)]
+    pub tools: Vec<String>,
+    /// Globs of files that a patch may not touch.
+    #[serde(default)]
+    pub protect: Vec<String>,
+    #[serde(default)]
+    pub allow: Vec<Exemption>,
+    /// Whether the model holds each patch against the instruction.
+    #[serde(default)]
+    pub judge: bool,
+    #[serde(default)]
+    pub policy: Policy,
+    #[serde(default)]
+    pub plugins: Vec<Entry<Plugin>>,
+    /// MCP servers from the operator's config.
+    #[serde(default)]
+    pub mcp: Vec<String>,
+    /// Set by `muster replay`.
+    #[schemars(skip)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recordings: Option<Recordings>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -161,6 +194,8 @@ pub struct Work {
     pub script: Commands,
     pub verify: Commands,
     pub sampling: Sampling,
+    #[serde(default, skip_serializing_if = "Harness::is_default")]
+    pub harness: Harness,
 }
 
 impl Work {
@@ -216,6 +251,15 @@ impl Spec {
         check(self.repos.iter().all(|repo| repo.0.file.is_none()), "repos", "only the command line reads a `file`")?;
         self.sandbox.check()?;
         self.sampling.check()?;
+        let only_reads = instruction.is_some() && self.script.is_empty() && self.verify.is_empty() && !self.judge;
+        check(
+            self.mode == Mode::Change || only_reads,
+            "mode",
+            "a report has an `instruction`, and no `script`, `verify` or `judge`",
+        )?;
+        check(!self.judge || instruction.is_some(), "judge", "needs an `instruction` to hold the patch against")?;
+        let harness = self.harness();
+        harness.check()?;
 
         let mut files = BTreeMap::new();
         for Entry(File { name, content }) in &self.files {
@@ -235,7 +279,26 @@ impl Spec {
             script: self.script.clone(),
             verify: self.verify.clone(),
             sampling: self.sampling.clone(),
+            harness,
         })
+    }
+
+    fn harness(&self) -> Harness {
+        Harness {
+            mode: self.mode,
+            constraints: self.constraints.clone(),
+            examples: self.examples.clone(),
+            focus: self.focus.clone(),
+            context: self.context.clone(),
+            tools: self.tools.clone(),
+            protect: self.protect.clone(),
+            allow: self.allow.clone(),
+            judge: self.judge,
+            policy: self.policy.clone(),
+            plugins: self.plugins.iter().map(|entry| entry.0.clone()).collect(),
+            mcp: self.mcp.clone(),
+            recordings: self.recordings.clone(),
+        }
     }
 }
 

@@ -60,6 +60,11 @@ pub enum Reason {
     VerifyFailed,
     SetupAltersPatch,
     PatchRefused,
+    GuardRefused,
+    Loop,
+    GaveUp,
+    ToolBroken,
+    ReplayDiverged,
     RunTokens,
     RunSteps,
     ContextOverflow,
@@ -88,6 +93,27 @@ impl Reason {
         matches!(self, Self::FetchFailed | Self::SandboxFailed | Self::ModelFailed | Self::WorkerLost)
     }
 
+    /// Where to look for the cause. Absent for an end that is no failure.
+    pub fn class(self) -> Option<Class> {
+        use Reason::*;
+        Some(match self {
+            NotApplicable | NoChange | Cancelled => return None,
+            ContextOverflow | RunTokens => Class::Context,
+            OnlyIfError | BaselineError | ScriptFailed | SetupAltersPatch | PhaseTimeout | ToolBroken => Class::Tool,
+            GaveUp | GuardRefused | ReplayDiverged => Class::Prompt,
+            VerifyFailed | Loop | RunSteps | RunTime | ModelRefused => Class::Model,
+            BaselineFailed
+            | EmptyRepository
+            | RepositoryUnavailable
+            | RefNotFound
+            | PathNotFound
+            | CheckoutFailed
+            | SetupFailed
+            | PatchRefused => Class::Repository,
+            FetchFailed | SandboxFailed | ModelFailed | WorkerLost => Class::Infrastructure,
+        })
+    }
+
     /// What a person can do about it.
     pub fn advice(self) -> &'static str {
         match self {
@@ -108,6 +134,11 @@ impl Reason {
             }
             Self::SetupAltersPatch => "`setup` or `baseline` rewrites a patched file. Make that change in `script`.",
             Self::PatchRefused => "The change cannot be a patch. `muster show` names the file.",
+            Self::GuardRefused => "A guard stopped the patch, and a person refused it.",
+            Self::Loop => "The agent kept repeating itself. Sharpen the instruction, or use a stronger model.",
+            Self::GaveUp => "The agent says why. Mend that, or `muster retry --patch` from your own correction.",
+            Self::ToolBroken => "A tool itself kept failing. Mend the plugin or the MCP server.",
+            Self::ReplayDiverged => "The run needed more replies than were recorded.",
             Self::RunTokens => "Raise `budget.run_tokens`, run again, then `muster retry`.",
             Self::RunSteps => "Raise `budget.run_steps`, run again, then `muster retry`.",
             Self::RunTime => "Raise `budget.run_time`, run again, then `muster retry`.",
@@ -121,6 +152,17 @@ impl Reason {
             Self::WorkerLost => "Each worker that took it died. Look at their memory and logs, then `muster retry`.",
         }
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Class {
+    Context,
+    Tool,
+    Prompt,
+    Model,
+    Repository,
+    Infrastructure,
 }
 
 /// A reason, and the evidence for it.

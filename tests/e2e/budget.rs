@@ -9,7 +9,11 @@ use crate::use_agent;
 
 /// Never done. Each reply is as long as the request allows.
 fn spendthrift(call: &Call) -> Reply {
-    Reply { output_tokens: Some(u64::MAX), held: call.step == 0, ..Reply::tool("read_file", json!({"path": "a"})) }
+    Reply {
+        output_tokens: Some(u64::MAX),
+        held: call.step == 0,
+        ..Reply::tool("read_file", json!({"path": "a", "limit": call.step + 1}))
+    }
 }
 
 /// Starts 64 runs at once under `budget`, and gives the bill.
@@ -59,14 +63,18 @@ fn six_steps(call: &Call) -> Reply {
 fn a_short_cap_buys_finished_patches_and_a_raised_one_pays_nothing_twice() {
     let (project, model) = (Project::numbered(12), Model::start(six_steps));
     let run_with = |cap: u64| {
-        use_agent(&project, &model, json!({"verify": "true", "budget": {"campaign_tokens": cap}}));
+        use_agent(
+            &project,
+            &model,
+            json!({"tools": ["run_command"], "verify": "true", "budget": {"campaign_tokens": cap}}),
+        );
         project.write("muster.toml", model.config() + "max_output_tokens = 1000");
         project.muster("run campaign.yaml --slots 12")
     };
-    // One task costs about 13,000 tokens.
-    assert_has(&run_with(60_000).exits(1).stdout, "Paused (campaign_cap): The campaign's cap has no room");
+    // One task costs about 11,000 tokens.
+    assert_has(&run_with(52_000).exits(1).stdout, "Paused (campaign_cap): The campaign's cap has no room");
     assert_eq!(project.summary()["campaign"]["counts"], json!({"pending": 8, "success": 4}));
-    assert!(model.bill(|_| true).0 <= 60_000);
+    assert!(model.bill(|_| true).0 <= 52_000);
     run_with(1_000_000).exits(0);
     assert_eq!(model.count(), 12 * 6);
 }
@@ -74,7 +82,7 @@ fn a_short_cap_buys_finished_patches_and_a_raised_one_pays_nothing_twice() {
 #[test]
 fn the_days_cap_covers_every_campaign() {
     let (project, model) = (Project::with_repos(["x"]), Model::start(six_steps));
-    use_agent(&project, &model, json!({}));
+    use_agent(&project, &model, json!({"tools": ["run_command"]}));
     project.write("muster.toml", format!("daily_usd = 0.045\n{}max_output_tokens = 1000", model.config()));
     project.run().exits(0);
     project.sh("sed -i 's/\"c\"/\"other\"/' campaign.yaml");
@@ -90,9 +98,13 @@ fn a_run_ends_at_its_tokens_steps_or_time() {
             Reply::shell("echo new > a").and("run_command", json!({"command": (["true", "sleep 99"][call.step])}))
         }
         "tokens" => Reply { output_tokens: Some(u64::MAX), ..Reply::shell("true") },
-        _ => Reply::shell("true"),
+        _ => Reply::shell(&format!("echo {}", call.step)),
     });
-    use_agent(&project, &model, json!({"budget": {"run_tokens": 15_000, "run_steps": 4, "run_time": "10s"}}));
+    use_agent(
+        &project,
+        &model,
+        json!({"tools": ["run_command"], "budget": {"run_tokens": 15_000, "run_steps": 4, "run_time": "10s"}}),
+    );
     project.run().exits(1);
     assert_eq!(project.endings(), json!({"steps": "run_steps", "time": "run_time", "tokens": "run_tokens"}));
     assert_eq!((&project.task("steps")["steps"], &project.task("time")["status"]), (&json!(4), &json!("timeout")));

@@ -73,7 +73,7 @@ fn a_flood_of_output_comes_back_as_its_head_and_tail() {
     assert!(results.iter().all(|result| result.len() < 15_000));
     assert!(results[0].starts_with("exit 0\nstart"));
     assert_has(&results[0], "\n[... 999986008 bytes left out ...]\n");
-    assert_has(&results[0], "end\n[To see more,");
+    assert!(results[0].ends_with("end"));
     assert_eq!(results[1], "exit 0\na\u{fffd}b");
     assert_has(&results[2], "é\u{fffd}\n[... 86000 bytes left out");
     assert_has(&results[3], "timed out\ny\ny\n");
@@ -107,7 +107,8 @@ fn a_removed_container_is_restored_and_costs_no_call() {
     model.release();
     run.wait().exits(0);
     assert_eq!((model.count(), project.events("x", "sandbox_lost").len()), (3, 1));
-    assert_has(&project.results("x")[1], "exit 0\nold\n1\n2\nset-up\n\nNote: the container was replaced.");
+    assert_eq!(project.results("x")[1], "exit 0\nold\n1\n2\nset-up\n");
+    assert_has(&model.calls()[2].news[0], "Note: the container was replaced.");
 }
 
 #[test]

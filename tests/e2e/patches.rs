@@ -121,7 +121,12 @@ fn caches_and_what_other_phases_wrote_are_left_out() {
         project.in_patched_clone("x", "git status --porcelain --ignored -uall"),
         " M kept.log\n?? build/new\n?? src/new.py\n"
     );
-    assert_eq!(project.results("x"), ["exit 0, no output\n[New files, now part of the patch: build/new, src/new.py]"]);
+    assert_eq!(
+        project.of_results("x", "note"),
+        json!([
+            "Checkpoint 1. Changed: build/new, kept.log, src/new.py. New, and now part of the patch: build/new, src/new.py."
+        ])
+    );
 }
 
 #[test]

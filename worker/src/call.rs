@@ -4,26 +4,32 @@ use std::time::{Duration, Instant};
 
 use muster_proto::{
     bus,
-    event::Event,
+    event::{Event, Reply},
     message::{CallId, Charge, Decision, Permit, Settle, Settlement, Signal, WantPermit},
+    model::Model,
     status::{Cause, Failure, Reason},
 };
 
 use crate::{
-    agent::{Agent, SYSTEM, briefing},
+    agent::Agent,
     link::ask,
     metrics,
-    model::{Attempt, Client, Fault, Kind, Prompt},
+    model::{Attempt, Client, Fault, Kind, Prompt, Request},
     run::{Context, Stop},
-    tools,
-    workspace::Workspace,
+    sandbox::Sandbox,
 };
 
 /// Failures in a row that cost money, or that came while other runs got answers.
 const MOST_FAILURES: u32 = 5;
 
+pub struct Answered {
+    pub reply: Reply,
+    pub settlement: Settlement,
+    pub ms: u64,
+}
+
 pub struct Caller<'a> {
-    context: Context<'a>,
+    pub context: Context<'a>,
     calls: u64,
     /// A call whose permit was asked for, and that has not been sent.
     unsent: Option<CallId>,
@@ -50,32 +56,40 @@ impl<'a> Caller<'a> {
         }
     }
 
-    pub async fn call(&mut self, agent: &Agent, workspace: &mut Workspace<'_>) -> Result<Event, Stop> {
-        let context @ Context { work, task, control, .. } = self.context;
-        let client = self.client()?;
-        let briefing = briefing(work);
-        let prompt = Prompt { system: SYSTEM, tools: tools::all(), briefing: &briefing, turns: &agent.turns };
-        let request = client.request(&prompt, &work.sampling, &task.fingerprint);
-        let request_bytes = request.bytes();
+    pub fn overflowed(&self) -> bool {
+        self.last_failure.as_ref().is_some_and(|(fault, _)| fault.kind == Kind::Overflow)
+    }
+
+    pub fn forget_failure(&mut self) {
+        self.last_failure = None;
+    }
+
+    /// `tokens` is the prompt's bound and estimate. The inner error is the event of a call that failed.
+    pub async fn call(
+        &mut self,
+        agent: &Agent,
+        sandbox: Option<&mut Sandbox>,
+        request: Request,
+        prompt: &Prompt<'_>,
+        tokens: (u64, u64),
+    ) -> Result<Result<Answered, Event>, Stop> {
+        let context = self.context;
+        let client = context.client()?;
         let ready = async {
             self.recover(agent).await?;
-            workspace.sandbox(agent).await?;
-            if let Some(text) = workspace.note.take() {
-                return Ok(Err(Event::Told { text }));
-            }
-            let permit = context.clock.stopped(self.permit(agent.prompt_tokens(request_bytes), client)).await?;
+            let permit = context.clock.stopped(self.permit(tokens, client)).await?;
             // No call is paid for against a dead sandbox.
-            workspace.sandbox(agent).await?.ping().await?;
-            Ok::<_, Stop>(Ok(permit))
+            if let Some(sandbox) = sandbox {
+                sandbox.ping().await?;
+            }
+            Ok::<_, Stop>(permit)
         };
-        let permit = match control.hand_back.run_until_cancelled(ready).await.ok_or_else(|| context.handed_back())?? {
-            Ok(permit) => permit,
-            Err(told) => return Ok(told),
-        };
+        let permit =
+            context.control.hand_back.run_until_cancelled(ready).await.ok_or_else(|| context.handed_back())??;
 
         self.unsent = None;
         let (started, call, served) = (Instant::now(), permit.call, permit.served);
-        let Attempt { result, charge, signal } = client.call(permit, request, &prompt).await;
+        let Attempt { result, charge, signal } = client.call(permit, request, prompt).await;
         let name = client.identity.name.as_str();
         metrics::MODEL_SECONDS.with_label_values(&[name]).observe(started.elapsed().as_secs_f64());
         metrics::MODEL_CALLS
@@ -87,7 +101,7 @@ impl<'a> Caller<'a> {
         Ok(match result {
             Ok(reply) => {
                 (self.failures, self.own_failures) = (0, 0);
-                Event::Replied { reply, request_bytes, settlement, ms: started.elapsed().as_millis() as u64 }
+                Ok(Answered { reply, settlement, ms: started.elapsed().as_millis() as u64 })
             }
             Err(fault) => {
                 tracing::info!(model = name, "a call failed: {}", fault.message);
@@ -96,24 +110,9 @@ impl<'a> Caller<'a> {
                 self.failures += 1;
                 self.own_failures += u32::from(charge != Charge::Nothing || others_were_served);
                 self.last_failure = Some((fault.clone(), served));
-                Event::CallFailed { kind: fault.kind.label().into(), error: fault.message, settlement }
+                Err(Event::CallFailed { kind: fault.kind.label().into(), error: fault.message, settlement })
             }
         })
-    }
-
-    fn client(&self) -> Result<&'a Client, Stop> {
-        let Context { worker, task, .. } = self.context;
-        let wanted = task.model.as_ref().ok_or_else(|| Stop::pause(Cause::Setup, "the campaign has no model"))?;
-        let problem = match worker.models.get(&wanted.name) {
-            Some(Ok(client)) if client.identity == *wanted => return Ok(client),
-            Some(Ok(client)) => format!(
-                "is {:?} here, and {:?} at the coordinator, or their APIs differ",
-                client.identity.model, wanted.model
-            ),
-            Some(Err(problem)) => format!("cannot be used: {problem}"),
-            None => "is not in the config".to_owned(),
-        };
-        Err(Stop::pause(Cause::Setup, format!("On the worker {}, the model {:?} {problem}.", worker.id, wanted.name)))
     }
 
     /// After a failed call, waits a little if the fault can clear, and otherwise stops.
@@ -192,5 +191,27 @@ impl<'a> Caller<'a> {
         let (run, signal) = (self.context.task.hold.run.clone(), std::mem::take(&mut self.signal));
         self.rejections = ask(self.context.bus, Settle { run, settlement, signal }).await?;
         Ok(())
+    }
+}
+
+impl<'a> Context<'a> {
+    pub fn client(&self) -> Result<&'a Client, Stop> {
+        let Context { worker, task, .. } = *self;
+        let wanted = task.model.as_ref().ok_or_else(|| Stop::pause(Cause::Setup, "the campaign has no model"))?;
+        let problem = match worker.models.get(&wanted.name) {
+            Some(Ok(client)) if client.identity == *wanted => return Ok(client),
+            Some(Ok(client)) => format!(
+                "is {:?} here, and {:?} at the coordinator, or their APIs differ",
+                client.identity.model, wanted.model
+            ),
+            Some(Err(problem)) => format!("cannot be used: {problem}"),
+            None => "is not in the config".to_owned(),
+        };
+        Err(Stop::pause(Cause::Setup, format!("On the worker {}, the model {:?} {problem}.", worker.id, wanted.name)))
+    }
+
+    /// In tokens. A replay, which has no model, gets the usual one.
+    pub fn window(&self) -> u64 {
+        self.client().map_or(Model::default().context_window(), |client| client.config.context_window())
     }
 }

@@ -1,14 +1,18 @@
 //! Takes tasks from the queue and runs them: the agent loop, its tools, the model clients and the sandbox.
 
+mod action;
 mod agent;
+mod ask;
 mod call;
 mod clock;
+mod guard;
 mod link;
 mod metrics;
 pub mod model;
 mod run;
 mod sandbox;
 mod service;
+mod survey;
 mod tools;
 mod workspace;
 

@@ -3,15 +3,13 @@
 use std::{sync::atomic::Ordering, time::Duration};
 
 use jiff::Timestamp;
-use muster_git::Patch;
 use muster_proto::{
     bus::{self, Bus},
     event::{Event, Record},
     log::Log,
-    message::{Assignment, Finish, Leave, Outcome, Pin},
+    message::{Assignment, Finish, Leave},
     spec::Work,
     status::{Cause, Failure, Pause, Reason},
-    units::Blob,
 };
 
 use crate::{
@@ -21,7 +19,6 @@ use crate::{
     clock::Clock,
     link::ask,
     service::Control,
-    tools,
     workspace::Workspace,
 };
 
@@ -78,11 +75,11 @@ pub struct Context<'a> {
 }
 
 pub struct Run<'a> {
-    context: Context<'a>,
+    pub context: Context<'a>,
     log: Log,
-    agent: Agent,
-    workspace: Workspace<'a>,
-    caller: Caller<'a>,
+    pub agent: Agent,
+    pub workspace: Workspace<'a>,
+    pub caller: Caller<'a>,
 }
 
 impl Run<'_> {
@@ -109,6 +106,12 @@ impl Run<'_> {
                     tracing::info!(status = %outcome.status(), "finished");
                     drop(self.workspace);
                     return accepted(ask(bus, Finish { hold: task.hold.clone(), outcome }).await?);
+                }
+                Next::Wait(block) => {
+                    self.record(Event::Released { why: "it waits for a person".into() }).await?;
+                    return accepted(
+                        ask(bus, Leave { hold: task.hold.clone(), pause: None, block: Some(block) }).await?,
+                    );
                 }
                 Next::Fail(failure) => Err(Stop::Fail(failure)),
                 Next::Do(action) => self.act_within_limits(action).await,
@@ -137,7 +140,7 @@ impl Run<'_> {
                 Stop::Bus(error) => return Err(error),
                 Stop::Leave(why, pause) => {
                     self.record(Event::Released { why }).await?;
-                    return accepted(ask(bus, Leave { hold: task.hold.clone(), pause }).await?);
+                    return accepted(ask(bus, Leave { hold: task.hold.clone(), pause, block: None }).await?);
                 }
                 Stop::SandboxLost(error) => Event::SandboxLost { error },
                 Stop::Disk(error) => self.failed(Failure::new(Reason::FetchFailed, error)).await,
@@ -152,7 +155,7 @@ impl Run<'_> {
         let context @ Context { clock, control, task, .. } = self.context;
         let limit = task.budget.run_time;
         // A call that is out is paid for, so it is left to come back.
-        let interruptible = action != Action::Call;
+        let interruptible = !matches!(action, Action::Call | Action::Judge) && !self.workspace.attempting;
         control.verifying.store(action == Action::Verify, Ordering::Relaxed);
         tokio::select! {
             biased;
@@ -161,50 +164,6 @@ impl Run<'_> {
             () = clock.reaches(limit.0) => Err(Stop::Fail(Failure::new(Reason::RunTime, format!("the run took over {limit}")))),
             acted = self.act(action) => acted,
         }
-    }
-
-    async fn act(&mut self, action: Action) -> Result<Event, Stop> {
-        let (agent, workspace) = (&self.agent, &mut self.workspace);
-        match action {
-            Action::Fetch => {
-                let base_commit = workspace.snapshot(agent).await?.commit.clone();
-                ask(self.context.bus, Pin { hold: self.context.task.hold.clone(), base_commit: base_commit.clone() })
-                    .await?;
-                Ok(Event::Fetched { base_commit })
-            }
-            Action::Prepare => workspace.prepare(agent).await,
-            Action::Script => workspace.script(agent).await,
-            Action::Tell(text) => Ok(Event::Told { text }),
-            Action::Call => self.caller.call(agent, workspace).await,
-            Action::Tools(reply) => tools::step(&reply, agent, workspace).await,
-            Action::Verify => match workspace.verify(agent).await? {
-                Ok(patch) if patch.is_empty() => {
-                    Ok(self.finished(Some(Failure::new(Reason::NoChange, "nothing was changed")), patch))
-                }
-                Ok(patch) => Ok(self.finished(None, patch)),
-                Err(failure) => Ok(Event::Rejected { failure }),
-            },
-        }
-    }
-
-    /// A failed run keeps its patch, if one can be made.
-    async fn failed(&mut self, failure: Failure) -> Event {
-        if self.agent.is_beyond_saving() {
-            return self.finished(Some(failure), Patch::default());
-        }
-        let patch = self.workspace.patch(&self.agent, &self.agent.changes).await.ok().and_then(Result::ok);
-        self.finished(Some(failure), patch.unwrap_or_default())
-    }
-
-    fn finished(&self, failure: Option<Failure>, patch: Patch) -> Event {
-        let outcome = Outcome {
-            failure,
-            base_commit: self.agent.base_commit.clone(),
-            steps: self.agent.steps,
-            files_changed: patch.paths.len() as u64,
-            baseline_passed: self.agent.altered.is_some() && !self.context.work.baseline.is_empty(),
-        };
-        Event::Finished { outcome, patch: Blob(patch.text) }
     }
 
     async fn record(&mut self, event: Event) -> Result<(), bus::Error> {

@@ -33,6 +33,7 @@ use crate::{
     metrics,
     model::Client,
     run::Run,
+    tools::mcp,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -45,6 +46,8 @@ pub enum Error {
     Git(#[from] muster_git::Error),
     #[error(transparent)]
     Unset(#[from] Unset),
+    #[error("the MCP server {0} cannot be used: {1}")]
+    Mcp(String, String),
     #[error("the cache folder {0} cannot be used: {1}")]
     Cache(PathBuf, std::io::Error),
 }
@@ -65,6 +68,7 @@ pub struct Worker {
     pub(crate) cache: Cache,
     /// A model whose key is missing keeps the reason, for the campaign that wants it.
     pub(crate) models: BTreeMap<String, Result<Client, String>>,
+    pub(crate) mcp: BTreeMap<String, mcp::Server>,
     pub(crate) commands: Semaphore,
     slots: usize,
     cache_size: u64,
@@ -94,10 +98,18 @@ impl Worker {
                 credentials.push(Credential { url: forge.url.clone(), token: secret(variable)? });
             }
         }
+        let mut mcp = BTreeMap::new();
+        for (name, server) in &config.mcp {
+            mcp.insert(
+                name.clone(),
+                mcp::Server::start(name, server).await.map_err(|why| Error::Mcp(name.clone(), why))?,
+            );
+        }
         let folder = config.state_dir.join("repos");
         let fitting = (engine.memory / Sandbox::DEFAULT_MEMORY.0).clamp(1, engine.cpus * 4);
         Ok(Self {
             id,
+            mcp,
             cache: Cache::new(&folder, credentials).map_err(|error| Error::Cache(folder, error))?,
             models: config.models.iter().map(|(name, model)| (name.clone(), Client::new(name, model))).collect(),
             commands: Semaphore::new(commands.unwrap_or(engine.cpus as usize * 4)),

@@ -14,7 +14,7 @@ use crate::{
     agent::Agent,
     metrics,
     run::{Context, Stop},
-    sandbox::{Output, Sandbox},
+    sandbox::{Extras, Output, Sandbox},
 };
 
 pub struct Workspace<'a> {
@@ -25,6 +25,8 @@ pub struct Workspace<'a> {
     pub ran: Vec<Event>,
     /// What the model must be told of a restored sandbox.
     pub note: Option<String>,
+    /// This worker has just logged that it is about to make a call with an outside effect.
+    pub attempting: bool,
 }
 
 /// A phase's command that did not exit 0.
@@ -42,7 +44,7 @@ impl Refused {
 
 impl<'a> Workspace<'a> {
     pub fn new(context: Context<'a>) -> Self {
-        Self { context, snapshot: None, sandbox: None, ran: Vec::new(), note: None }
+        Self { context, snapshot: None, sandbox: None, ran: Vec::new(), note: None, attempting: false }
     }
 
     pub async fn snapshot(&mut self, agent: &Agent) -> Result<&Snapshot, Stop> {
@@ -117,6 +119,13 @@ impl<'a> Workspace<'a> {
     }
 
     pub async fn script(&mut self, agent: &Agent) -> Result<Event, Stop> {
+        if let Some(patch) = &self.context.task.start_patch {
+            self.drop_sandbox();
+            return Ok(Event::Scripted {
+                changes: self.snapshot(agent).await?.changes_of(&patch.0).await?,
+                failure: None,
+            });
+        }
         self.sandbox(agent).await?;
         let mut sandbox = self.sandbox.take().ok_or_else(|| Stop::SandboxLost("it was dropped".into()))?;
         let failure =
@@ -176,8 +185,8 @@ impl<'a> Workspace<'a> {
 
     async fn phase(&mut self, sandbox: &mut Sandbox, phase: Phase) -> Result<Result<(), Refused>, Stop> {
         for command in &self.context.work.commands(phase).0 {
-            let Output { exit, hit_a_cap, text, ms } =
-                self.context.run_command(sandbox, &command.run, command.timeout).await?;
+            let Output { exit, hit_a_cap, text, ms, .. } =
+                self.context.run_command(sandbox, &command.run, command.timeout, Extras::default()).await?;
             let ending = exit.map_or("timed out".into(), |code| format!("exited {code}"));
             let detail = format!("`{phase}` {ending}: {}\n{text}", command.run);
             self.ran.push(Event::Ran { phase, command: command.run.clone(), exit, output: text, ms });
@@ -191,9 +200,15 @@ impl<'a> Workspace<'a> {
 
 impl Context<'_> {
     /// Waits for a place in the worker's pool of commands, which model calls do not use.
-    pub async fn run_command(&self, sandbox: &mut Sandbox, command: &str, limit: Span) -> Result<Output, Stop> {
+    pub async fn run_command(
+        &self,
+        sandbox: &mut Sandbox,
+        command: &str,
+        limit: Span,
+        extras: Extras,
+    ) -> Result<Output, Stop> {
         let _place = self.clock.stopped(self.worker.commands.acquire()).await;
-        Ok(sandbox.run(command, limit, &self.work.sandbox).await?)
+        Ok(sandbox.run(command, limit, extras, &self.work.sandbox).await?)
     }
 }
 

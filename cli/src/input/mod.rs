@@ -66,7 +66,7 @@ impl Source {
     }
 }
 
-fn read_bounded(path: &Path) -> Result<Vec<u8>> {
+pub fn read_bounded(path: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     let read = std::fs::File::open(path).and_then(|file| file.take(LARGEST_REQUEST as u64 + 1).read_to_end(&mut bytes));
     read.with_context(|| format!("{} cannot be read", path.display()))?;

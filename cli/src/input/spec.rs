@@ -9,11 +9,13 @@ use muster_proto::{
     units::Blob,
 };
 
+use serde::de::DeserializeOwned;
+
 use super::{Source, read_bounded, resolve};
 
 pub fn load(path: &Path) -> Result<(Spec, Source)> {
     let source = Source::read(path)?;
-    let mut spec = parse(&source)?;
+    let mut spec: Spec = parse(&source)?;
     if let Some(line) = dropped_negation(&spec, &source.text) {
         return Err(source.error(
             Some(line),
@@ -41,10 +43,15 @@ pub fn load(path: &Path) -> Result<(Spec, Source)> {
         }
     }
     spec.files = files.into_iter().map(Entry).collect();
+    for plugin in &mut spec.plugins {
+        if let Some(manifest) = &plugin.0.file {
+            *plugin = parse(&Source::read(&resolve(source.folder(), manifest.as_ref()))?)?;
+        }
+    }
     Ok((spec, source))
 }
 
-fn parse(source: &Source) -> Result<Spec> {
+fn parse<T: DeserializeOwned>(source: &Source) -> Result<T> {
     let options = serde_saphyr::options! {
         with_snippet: false,
         strict_booleans: true,
@@ -78,6 +85,15 @@ fn dropped_negation(spec: &Spec, text: &str) -> Option<usize> {
 
 fn read_list(path: &Path) -> Result<Vec<Repo>> {
     let list = Source::read(path)?;
+    if path.extension().is_some_and(|extension| extension == "json") {
+        #[derive(serde::Deserialize)]
+        struct Reported {
+            source: Entry<Repo>,
+        }
+        let reported: Vec<Reported> = serde_json::from_str(&list.text)
+            .with_context(|| format!("{} is not a report's findings.json", path.display()))?;
+        return Ok(reported.into_iter().map(|entry| Repo { after: Vec::new(), ..entry.source.0 }).collect());
+    }
     let mut repos = Vec::new();
     for (index, line) in list.text.replace("\r\n", "\n").split(['\n', '\r']).enumerate() {
         let line = line.split(" #").next().unwrap_or(line).trim();

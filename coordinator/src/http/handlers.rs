@@ -9,10 +9,10 @@ use axum::{
 };
 use muster_proto::{
     api::{
-        Affected, Campaign, Events, Following, NewTask, Page, Paging, Selection, Submitted, Submitting, Task,
+        Affected, Approval, Campaign, Events, Following, NewTask, Page, Paging, Selection, Submitted, Submitting, Task,
         TaskQuery, WhichRun,
     },
-    event::{Event, Record},
+    event::Record,
     ids::{Name, TaskId},
     log::Log,
     message::Worker,
@@ -159,6 +159,15 @@ pub async fn retry(
     app.ask(move |core| Ok(Affected { tasks: core.retry(&name, &which, &by.name)? })).await
 }
 
+pub async fn approve(
+    State(app): State<App>,
+    by: By,
+    Path(name): Path<Name>,
+    Body(approval): Body<Approval>,
+) -> Answer<Affected> {
+    app.ask(move |core| Ok(Affected { tasks: core.approve(&name, approval, &by.name)? })).await
+}
+
 pub async fn junit(State(app): State<App>, Path(name): Path<Name>) -> Text {
     app.report(name, "application/xml", report::junit).await
 }
@@ -179,8 +188,8 @@ pub async fn patch(State(app): State<App>, Path(id): Path<TaskId>, Query(which):
     let mut log = app.run_log(id, which).await?;
     let mut text = Vec::new();
     while let Some(Record { event, .. }) = log.next().await? {
-        if let Event::Finished { patch, .. } = event {
-            text = patch.0;
+        if let Some(patch) = event.patch() {
+            text.clone_from(&patch.0);
         }
     }
     Ok(([(CONTENT_TYPE, "text/x-diff")], text))

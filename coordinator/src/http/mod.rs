@@ -17,8 +17,8 @@ use axum::{
 };
 use muster_proto::{
     api::{
-        Affected, Campaign, Events, Following, NewTask, Page, Paging, Problem, Selection, Submitted, Submitting, Task,
-        TaskQuery, WhichRun,
+        Affected, Approval, Campaign, Events, Following, NewTask, Page, Paging, Problem, Selection, Submitted,
+        Submitting, Task, TaskQuery, WhichRun,
     },
     bus::{self, Bus},
     config::Unset,
@@ -63,6 +63,9 @@ pub fn router(coordinator: Handle, bus: Bus, settings: Arc<Settings>, token: Sec
     api.post(&one("/cancel"), "Cancel unfinished tasks", cancel).body::<Selection>().gives::<Affected>();
     api.post(&one("/retry"), "Start ended tasks again; by default, those that failed or timed out", retry)
         .body::<Selection>()
+        .gives::<Affected>();
+    api.post(&one("/approve"), "Approve, refuse or answer tasks that wait for a person", approve)
+        .body::<Approval>()
         .gives::<Affected>();
     api.get(&one("/junit.xml"), "A JUnit report", junit).gives_text("application/xml");
     api.get(&one("/summary.md"), "A Markdown summary", markdown).gives_text("text/markdown");

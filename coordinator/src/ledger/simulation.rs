@@ -226,7 +226,7 @@ impl World {
             Decision::RunCap { .. } => (slot.calls, slot.asking) = (4, None),
             Decision::Yield | Decision::Superseded => {
                 self.slots.remove(index);
-                self.network.push((Leave { hold, pause: None }.into(), String::new()));
+                self.network.push((Leave { hold, pause: None, block: None }.into(), String::new()));
             }
         }
     }

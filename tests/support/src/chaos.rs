@@ -59,7 +59,7 @@ pub fn run(plan: Plan) {
         };
         Reply { delay: Duration::from_millis(300), ..reply }
     });
-    let cap = plan.tasks as u64 * 3500 + plan.rounds as u64 * 150_000 + 200_000;
+    let cap = plan.tasks as u64 * 6000 + plan.rounds as u64 * 150_000 + 200_000;
     let project = Project::numbered(plan.tasks);
     let replicas = if plan.cluster { 3 } else { 1 };
     project.write("muster.toml", format!("nats.replicas = {replicas}\n{}max_output_tokens = 1000", model.config()));

@@ -155,6 +155,15 @@ impl Project {
             .collect()
     }
 
+    /// One field of each tool result.
+    pub fn of_results(&self, name: &str, field: &str) -> Value {
+        self.events(name, "stepped")
+            .iter()
+            .flat_map(|step| step["results"].as_array().unwrap())
+            .map(|result| result[field].clone())
+            .collect()
+    }
+
     /// Runs `script` in a fresh clone that has the patch applied.
     pub fn in_patched_clone(&self, name: &str, script: &str) -> String {
         let patch = self.artifact(name, "change.patch");

@@ -17,6 +17,7 @@ use rustix::{
 
 use crate::{
     caps::Counts,
+    notable::notable,
     protocol::{Cap, HOME, Ran},
 };
 
@@ -35,6 +36,8 @@ const NON_INTERACTIVE: &[(&str, &str)] = &[
 ];
 /// Makes the command, and not the executor, the one that dies when memory runs out.
 const LAUNCHER: &str = r#"echo 1000 2>/dev/null >/proc/self/oom_score_adj; exec "$0" -c "$1""#;
+/// How much of each end of an output is kept for paging.
+const KEPT: usize = 1 << 20;
 const GRACE: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
@@ -42,27 +45,36 @@ pub struct Shell {
     env: Vec<(String, String)>,
     /// Pipes that background processes still write to. Closing one would kill its writer.
     leftovers: VecDeque<PipeReader>,
+    /// The last few outputs that were too long to give back, by number.
+    outputs: VecDeque<(u32, Vec<u8>)>,
 }
 
 impl Shell {
     pub fn new(campaign: Vec<(String, String)>) -> Self {
         let path = format!("{HOME}/.local/bin:{}", std::env::var("PATH").unwrap_or_default());
         let usual = NON_INTERACTIVE.iter().map(|(name, value)| (name.to_string(), value.to_string()));
-        Self { env: usual.chain([("PATH".into(), path)]).chain(campaign).collect(), leftovers: VecDeque::new() }
+        Self { env: usual.chain([("PATH".into(), path)]).chain(campaign).collect(), ..Self::default() }
     }
 
-    pub fn run(&mut self, command: &str, folder: &Path, limit: Duration, head: usize, tail: usize) -> io::Result<Ran> {
+    /// `room` is how much of the output's head and tail to give back.
+    pub fn run(
+        &mut self,
+        command: &str,
+        env: Vec<(String, String)>,
+        folder: &Path,
+        limit: Duration,
+        room: (usize, usize),
+    ) -> io::Result<Ran> {
         let before = Counts::now();
-        let (pipe, child) = self.spawn(command, folder).or_else(|error| {
+        let (pipe, child) = self.spawn(command, &env, folder).or_else(|error| {
             if error.kind() != io::ErrorKind::WouldBlock {
                 return Err(error);
             }
             kill_all();
-            self.spawn(command, folder)
+            self.spawn(command, &env, folder)
         })?;
         let deadline = Instant::now() + limit;
-        let mut output =
-            Output { pipe: Some(pipe), head: Vec::new(), tail: VecDeque::new(), total: 0, room: (head, tail) };
+        let mut output = Output { pipe: Some(pipe), head: Vec::new(), tail: VecDeque::new(), total: 0 };
         let mut nap = Duration::from_micros(50);
         let exit = loop {
             if let Some(exit) = reap(Some(child)).exit {
@@ -95,18 +107,38 @@ impl Shell {
         if caps_hit.contains(&Cap::Pids) {
             kill_all();
         }
-        let skipped = output.total - (output.head.len() + output.tail.len()) as u64;
-        Ok(Ran { exit, head: output.head.into(), skipped, tail: Vec::from(output.tail).into(), caps_hit })
+        let mut whole = output.head;
+        if output.total > 2 * KEPT as u64 {
+            whole.extend(b"\n[the middle of the output was not kept]\n");
+        }
+        whole.extend(output.tail);
+        let (head, rest) = whole.split_at(whole.len().min(room.0));
+        let (middle, tail) = rest.split_at(rest.len().saturating_sub(room.1));
+        let skipped = output.total - (head.len() + tail.len()) as u64;
+        let (head, tail, notable) =
+            (head.to_vec().into(), tail.to_vec().into(), notable(middle, (room.0 + room.1) / 4));
+        let page = self.outputs.back().map_or(1, |(number, _)| number + 1);
+        if skipped > 0 {
+            self.outputs.drain(..self.outputs.len().saturating_sub(2));
+            self.outputs.push_back((page, whole));
+        }
+        Ok(Ran { exit, head, skipped, tail, notable, page, caps_hit })
     }
 
-    fn spawn(&self, command: &str, folder: &Path) -> io::Result<(PipeReader, Pid)> {
+    pub fn output(&self, number: &str) -> io::Result<&[u8]> {
+        let kept = self.outputs.iter().find(|(page, _)| number.parse() == Ok(*page));
+        kept.map(|(_, whole)| &whole[..])
+            .ok_or_else(|| io::Error::other("that output is no longer kept. Run the command again"))
+    }
+
+    fn spawn(&self, command: &str, env: &[(String, String)], folder: &Path) -> io::Result<(PipeReader, Pid)> {
         let (reader, writer) = io::pipe()?;
         // An earlier command may have removed it.
         std::fs::create_dir_all(folder)?;
         let shell = ["/bin/bash", "/usr/bin/bash"].into_iter().find(|path| Path::new(path).exists());
         let child = Command::new("/bin/sh")
             .args(["-c", LAUNCHER, shell.unwrap_or("/bin/sh"), command])
-            .envs(self.env.iter().map(|(name, value)| (name, value)))
+            .envs(self.env.iter().chain(env).map(|(name, value)| (name, value)))
             .current_dir(folder)
             .process_group(0)
             .stdin(Stdio::null())
@@ -123,7 +155,6 @@ struct Output {
     head: Vec<u8>,
     tail: VecDeque<u8>,
     total: u64,
-    room: (usize, usize),
 }
 
 impl Output {
@@ -136,10 +167,10 @@ impl Output {
         if read == 0 {
             self.pipe = None;
         }
-        let (head, rest) = buffer[..read].split_at(read.min(self.room.0 - self.head.len()));
+        let (head, rest) = buffer[..read].split_at(read.min(KEPT - self.head.len()));
         self.head.extend_from_slice(head);
         self.tail.extend(rest);
-        self.tail.drain(..self.tail.len().saturating_sub(self.room.1));
+        self.tail.drain(..self.tail.len().saturating_sub(KEPT));
         self.total += read as u64;
         read > 0
     }

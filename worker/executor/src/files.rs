@@ -4,6 +4,7 @@ use std::{
     collections::BTreeMap,
     fmt::Write as _,
     fs,
+    hash::{DefaultHasher, Hasher},
     io::{self, Error, Write},
     os::unix::fs::PermissionsExt,
     path::{Component, Path, PathBuf},
@@ -12,7 +13,11 @@ use std::{
 use bstr::ByteSlice;
 use ignore::overrides::OverrideBuilder;
 
-use crate::{edit::Document, protocol::FILES, tree::Tree};
+use crate::{
+    edit::Document,
+    protocol::{FILES, FileAnswer},
+    tree::Tree,
+};
 
 const LARGEST_FILE: u64 = 8 << 20;
 const MOST_LISTED: usize = 200;
@@ -44,29 +49,15 @@ impl Files<'_> {
         Ok(format!("{} files. List a folder to see its own.\n{}", files.len(), lines.collect::<String>()))
     }
 
-    pub fn read(&self, path: &str, first: usize, lines: usize, bytes: usize) -> io::Result<String> {
-        let document = open(&self.resolve(path)?)?;
-        let total = document.text.lines().count();
-        if total == 0 {
-            return Ok("The file is empty.".into());
-        }
-        if first > total {
-            return Err(Error::other(format!("the file has only {total} lines")));
-        }
-        let mut text = String::new();
-        let mut last = first - 1;
-        for line in document.text.lines().skip(last).take(lines) {
-            let line = clipped(line, 2000);
-            if text.len() + line.len() > bytes {
-                break;
-            }
-            last += 1;
-            let _ = writeln!(text, "{last}\t{line}");
-        }
-        if last < total {
-            let _ = write!(text, "[lines {first} to {last} of {total}; go on with offset {}]", last + 1);
-        }
-        Ok(text)
+    pub fn read(&self, path: &str, first: usize, lines: usize, bytes: usize) -> io::Result<FileAnswer> {
+        let file = self.resolve(path)?;
+        let document = open(&file)?;
+        Ok(self.answer(&file, page(&document.text, first, lines, bytes)?, &hash(&document), &document))
+    }
+
+    fn answer(&self, file: &Path, text: String, before: &str, now: &Document) -> FileAnswer {
+        let path = file.strip_prefix(self.tree.root()).unwrap_or(file).display().to_string();
+        FileAnswer { text, path, hash_before: before.to_owned(), hash: hash(now), stale: false }
     }
 
     pub fn search(&self, pattern: &str, path: &str, glob: Option<&str>) -> io::Result<String> {
@@ -96,27 +87,28 @@ impl Files<'_> {
         })
     }
 
-    pub fn edit(&self, path: &str, old: &str, new: &str, all: bool) -> io::Result<String> {
+    pub fn edit(&self, path: &str, old: &str, new: &str, all: bool) -> io::Result<FileAnswer> {
         let file = self.resolve(path)?;
         let mut document = open(&file)?;
-        let lines = document.replace(old, new, all).map_err(Error::other)?;
-        save(&file, &document.encode())?;
-        Ok(match lines[..] {
+        let before = hash(&document);
+        let text = match document.replace(old, new, all).map_err(Error::other)?[..] {
             [line] => format!("Replaced at line {line}."),
-            _ => format!("Replaced {} times.", lines.len()),
-        })
+            ref lines => format!("Replaced {} times.", lines.len()),
+        };
+        save(&file, &document.encode())?;
+        Ok(self.answer(&file, text, &before, &document))
     }
 
-    pub fn write(&self, path: &str, content: &str) -> io::Result<String> {
+    pub fn write(&self, path: &str, content: &str, seen: &[(String, String)]) -> io::Result<FileAnswer> {
         let file = self.resolve(path)?;
-        if file.exists() {
-            let mut document = open(&file)?;
-            document.rewrite(content).map_err(Error::other)?;
-            save(&file, &document.encode())?;
-        } else {
-            save(&file, content.as_bytes())?;
+        let mut document = if file.exists() { open(&file)? } else { Document::decode(b"").map_err(Error::other)? };
+        let fresh = self.answer(&file, String::new(), "", &document);
+        if file.exists() && seen.iter().any(|(path, hash)| *path == fresh.path && *hash != fresh.hash) {
+            return Ok(FileAnswer { text: page(&document.text, 1, 400, 12_000)?, stale: true, ..fresh });
         }
-        Ok(format!("Wrote {} lines.", content.lines().count()))
+        document.rewrite(content).map_err(Error::other)?;
+        save(&file, &document.encode())?;
+        Ok(self.answer(&file, format!("Wrote {} lines.", content.lines().count()), &fresh.hash, &document))
     }
 
     /// The real place of `path`, which need not exist yet, if that is in the workspace or the campaign's files.
@@ -153,6 +145,38 @@ impl Files<'_> {
     fn shown(&self, path: &Path) -> String {
         path.strip_prefix(self.folder).unwrap_or(path).display().to_string()
     }
+}
+
+/// Some lines of `whole`, numbered.
+pub fn page(whole: &[u8], first: usize, lines: usize, bytes: usize) -> io::Result<String> {
+    let total = whole.lines().count();
+    if total == 0 {
+        return Ok("The file is empty.".into());
+    }
+    if first > total {
+        return Err(Error::other(format!("the file has only {total} lines")));
+    }
+    let mut text = String::new();
+    let mut last = first - 1;
+    for line in whole.lines().skip(last).take(lines) {
+        let line = clipped(line, 2000);
+        if !text.is_empty() && text.len() + line.len() > bytes {
+            break;
+        }
+        last += 1;
+        let _ = writeln!(text, "{last}\t{line}");
+    }
+    if last < total {
+        let _ = write!(text, "[lines {first} to {last} of {total}; go on with offset {}]", last + 1);
+    }
+    Ok(text)
+}
+
+/// The same in every sandbox.
+fn hash(document: &Document) -> String {
+    let mut hasher = DefaultHasher::new();
+    hasher.write(&document.text);
+    format!("{:016x}", hasher.finish())
 }
 
 fn open(file: &Path) -> io::Result<Document> {

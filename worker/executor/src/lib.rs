@@ -4,6 +4,7 @@ mod caps;
 mod command;
 mod edit;
 mod files;
+mod notable;
 pub mod protocol;
 mod serve;
 mod tree;

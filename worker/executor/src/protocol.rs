@@ -27,6 +27,7 @@ pub enum Request {
     /// The same without contents, for changes that are no part of the patch.
     Forget,
     Run {
+        env: Vec<(String, String)>,
         command: String,
         timeout_ms: u64,
         head: usize,
@@ -52,9 +53,11 @@ pub enum Request {
         new: String,
         all: bool,
     },
+    /// Refused if the file's hash is no longer the one in `seen`.
     Write {
         path: String,
         content: String,
+        seen: Vec<(String, String)>,
     },
 }
 
@@ -64,8 +67,20 @@ pub type Reply = Result<Answer, String>;
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Answer {
     Text(String),
+    File(FileAnswer),
     Changes(Vec<Change>),
     Ran(Ran),
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct FileAnswer {
+    pub text: String,
+    /// From the workspace's root.
+    pub path: String,
+    pub hash_before: String,
+    pub hash: String,
+    /// Nothing was written. `text` has the fresh contents.
+    pub stale: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -92,6 +107,10 @@ pub struct Ran {
     /// The number of bytes between `head` and `tail`.
     pub skipped: u64,
     pub tail: ByteBuf,
+    /// The errors and the warnings, grouped, from between them.
+    pub notable: String,
+    /// The whole can be read as the file `output:N`.
+    pub page: u32,
     pub caps_hit: Vec<Cap>,
 }
 

@@ -12,7 +12,7 @@ use rustix::process::{self, DumpableBehavior};
 
 use crate::{
     command::Shell,
-    files::Files,
+    files::{Files, page},
     protocol::{Answer, HOME, Reply, Request, WORKSPACE, frame},
     tree::Tree,
     unpack::unpack,
@@ -83,14 +83,20 @@ impl Executor {
             Request::Apply(changes) => self.tree.apply(changes).map(done),
             Request::Scan => Ok(Answer::Changes(self.tree.scan(true))),
             Request::Forget => Ok(Answer::Changes(self.tree.scan(false))),
-            Request::Run { command, timeout_ms, head, tail } => {
-                self.shell.run(&command, &self.folder, Duration::from_millis(timeout_ms), head, tail).map(Answer::Ran)
-            }
+            Request::Run { command, env, timeout_ms, head, tail } => self
+                .shell
+                .run(&command, env, &self.folder, Duration::from_millis(timeout_ms), (head, tail))
+                .map(Answer::Ran),
             Request::List { path } => files.list(&path).map(Answer::Text),
-            Request::Read { path, first, lines, bytes } => files.read(&path, first, lines, bytes).map(Answer::Text),
+            Request::Read { path, first, lines, bytes } => match path.strip_prefix("output:") {
+                Some(number) => {
+                    self.shell.output(number).and_then(|text| page(text, first, lines, bytes)).map(Answer::Text)
+                }
+                None => files.read(&path, first, lines, bytes).map(Answer::File),
+            },
             Request::Search { pattern, path, glob } => files.search(&pattern, &path, glob.as_deref()).map(Answer::Text),
-            Request::Edit { path, old, new, all } => files.edit(&path, &old, &new, all).map(Answer::Text),
-            Request::Write { path, content } => files.write(&path, &content).map(Answer::Text),
+            Request::Edit { path, old, new, all } => files.edit(&path, &old, &new, all).map(Answer::File),
+            Request::Write { path, content, seen } => files.write(&path, &content, &seen).map(Answer::File),
         };
         answer.map_err(|error| match error.kind() {
             io::ErrorKind::StorageFull => "the sandbox's disk cap is reached".to_owned(),

@@ -8,7 +8,7 @@ use muster_proto::{
 };
 use serde_json::{Map, Value, json};
 
-use super::{Fault, Kind, NOTHING_SAID, Prompt, Turn, argument_text, count, text, valid_arguments};
+use super::{Fault, Kind, NOTHING_SAID, Prompt, Turn, argument_text, count, shown, text, valid_arguments};
 
 pub fn body(prompt: &Prompt, effort: Option<&str>) -> Value {
     let said = |text: &str| json!({"type": "text", "text": text});
@@ -19,7 +19,7 @@ pub fn body(prompt: &Prompt, effort: Option<&str>) -> Value {
             Turn::Model(reply, results) => {
                 messages.extend([("assistant", blocks(reply)), ("user", Vec::new())]);
                 let answers = reply.calls.iter().zip(results);
-                answers.map(|(call, result)| json!({"type": "tool_result", "tool_use_id": call.id, "content": result.text, "is_error": result.failed})).collect()
+                answers.map(|(call, result)| json!({"type": "tool_result", "tool_use_id": call.id, "content": shown(result), "is_error": result.failed})).collect()
             }
         };
         messages.last_mut().into_iter().for_each(|(_, content)| content.extend_from_slice(&from_user));

@@ -6,7 +6,7 @@ use muster_proto::{
 };
 use serde_json::{Value, json};
 
-use super::{Fault, Kind, NOTHING_SAID, Prompt, Turn, argument_text, count, text, valid_arguments};
+use super::{Fault, Kind, NOTHING_SAID, Prompt, Turn, argument_text, count, shown, text, valid_arguments};
 
 pub fn body(prompt: &Prompt, effort: Option<&str>) -> Value {
     // DeepSeek wants the field on every turn once it thinks, even on one where it did not.
@@ -24,10 +24,11 @@ pub fn body(prompt: &Prompt, effort: Option<&str>) -> Value {
             Turn::Model(reply, results) => {
                 messages.push(assistant(reply, thinks));
                 let answers = reply.calls.iter().zip(results);
-                messages
-                    .extend(answers.map(
-                        |(call, result)| json!({"role": "tool", "tool_call_id": call.id, "content": result.text}),
-                    ));
+                messages.extend(
+                    answers.map(
+                        |(call, result)| json!({"role": "tool", "tool_call_id": call.id, "content": shown(result)}),
+                    ),
+                );
             }
         }
     }

@@ -33,8 +33,9 @@ pub use self::fault::{Fault, Kind};
 
 const LARGEST_REPLY: usize = 64 << 20;
 
+#[derive(Clone, serde::Serialize)]
 pub struct Tool {
-    pub name: &'static str,
+    pub name: String,
     pub description: String,
     pub parameters: Value,
 }
@@ -73,7 +74,7 @@ trait Assembler: Send {
 
 pub struct Client {
     pub identity: Identity,
-    config: Model,
+    pub(crate) config: Model,
     url: Url,
     key: Option<SecretString>,
     http: reqwest::Client,
@@ -266,6 +267,12 @@ fn valid_arguments(call: &ToolCall) -> (&str, Value) {
         Ok(object @ Value::Object(_)) => (&call.arguments, object),
         _ => ("{}", Value::Object(Default::default())),
     }
+}
+
+/// A tool's output is marked as data. Muster's own note stands outside the marks.
+fn shown(result: &ToolResult) -> String {
+    let data = result.text.trim_end_matches('\n').replace("</tool_output>", "<\\/tool_output>");
+    format!("<tool_output>\n{data}\n</tool_output>\n{}", result.note).trim_end().to_owned()
 }
 
 fn text(value: &Value) -> &str {

@@ -6,7 +6,7 @@ use muster_proto::{
 };
 use serde_json::{Value, json};
 
-use super::{Fault, NOTHING_SAID, Prompt, Turn, argument_text, count, text, valid_arguments};
+use super::{Fault, NOTHING_SAID, Prompt, Turn, argument_text, count, shown, text, valid_arguments};
 
 pub fn body(prompt: &Prompt, effort: Option<&str>) -> Value {
     let mut input = Vec::new();
@@ -20,7 +20,7 @@ pub fn body(prompt: &Prompt, effort: Option<&str>) -> Value {
                 input.extend(items(reply));
                 let answers = reply.calls.iter().zip(results);
                 input.extend(answers.map(
-                    |(call, result)| json!({"type": "function_call_output", "call_id": call.id, "output": result.text}),
+                    |(call, result)| json!({"type": "function_call_output", "call_id": call.id, "output": shown(result)}),
                 ));
             }
         }

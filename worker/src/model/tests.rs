@@ -10,7 +10,7 @@ use serde_json::json;
 use super::*;
 
 fn prompt(turns: &[Turn]) -> Prompt<'_> {
-    Prompt { system: "system", tools: crate::tools::all(), briefing: "task", turns }
+    Prompt { system: "system", tools: &crate::tools::builtin::ALL, briefing: "task", turns }
 }
 
 fn client(api: Api, base_url: &str) -> Client {
@@ -43,7 +43,7 @@ async fn chat(deltas: &[Value]) -> Reply {
 }
 
 fn sent_back(api: Api, reply: Reply) -> Value {
-    let results = reply.calls.iter().map(|_| ToolResult { text: "ok".into(), failed: false, ms: 0 }).collect();
+    let results = reply.calls.iter().map(|_| ToolResult { text: "ok".into(), ..ToolResult::default() }).collect();
     client(api, "http://127.0.0.1:1")
         .request(&prompt(&[Turn::User("hi".into()), Turn::Model(reply, results)]), &Sampling::default(), "")
         .0

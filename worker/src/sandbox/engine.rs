@@ -160,7 +160,7 @@ impl Engine {
         let tried = async {
             let image = self.image(work, "").await?;
             let mut sandbox = self.start(&image, work, &RunId::generate()).await?;
-            match sandbox.run("true", work.sandbox.command_timeout(), &work.sandbox).await? {
+            match sandbox.run("true", work.sandbox.command_timeout(), Default::default(), &work.sandbox).await? {
                 output if output.exit == Some(0) => Ok(()),
                 output => Err(SandboxError::Unusable(output.text)),
             }

@@ -9,7 +9,7 @@ use std::{collections::BTreeMap, pin::Pin, time::Duration};
 
 use bollard::container::{AttachContainerResults, LogOutput};
 use futures::{StreamExt, TryStreamExt};
-use muster_executor::protocol::{self, Answer, Cap, LARGEST_FRAME, Reply, Request, frame};
+use muster_executor::protocol::{self, Answer, Cap, FileAnswer, LARGEST_FRAME, Reply, Request, frame};
 use muster_proto::{
     event::{Change, Changes, Content},
     spec,
@@ -59,7 +59,21 @@ pub struct Output {
     pub exit: Option<i32>,
     pub hit_a_cap: bool,
     pub text: String,
+    /// Where the whole can be read, if `text` is not all of it.
+    pub page: Option<u32>,
     pub ms: u64,
+}
+
+pub struct Extras {
+    pub env: Vec<(String, String)>,
+    /// How much of the output to give back.
+    pub room: usize,
+}
+
+impl Default for Extras {
+    fn default() -> Self {
+        Self { env: Vec::new(), room: OUTPUT_BYTES }
+    }
 }
 
 /// The inner error is the request's own, and leaves the sandbox usable.
@@ -88,16 +102,28 @@ impl Sandbox {
     }
 
     async fn ask(&mut self, request: Request) -> Asked<Answer> {
-        let extra = if let Request::Run { timeout_ms, .. } = request { timeout_ms } else { 0 };
+        let limit = match request {
+            Request::Run { timeout_ms, .. } => Duration::from_millis(timeout_ms) + PATIENCE,
+            Request::Ping | Request::Read { .. } | Request::Edit { .. } | Request::Write { .. } => {
+                Duration::from_secs(60)
+            }
+            _ => PATIENCE,
+        };
         self.send(&request).await?;
-        let reply = timeout(PATIENCE + Duration::from_millis(extra), self.replies.next()).await.map_err(lost)?;
+        let reply = timeout(limit, self.replies.next()).await.map_err(lost)?;
         let bytes = reply.ok_or_else(|| lost("its container is gone"))?.map_err(lost)?;
         postcard::from_bytes::<Reply>(&bytes).map_err(lost)
     }
 
     pub async fn text(&mut self, request: Request) -> Asked<String> {
+        Ok(self.file(request).await?.map(|answer| answer.text))
+    }
+
+    /// An answer that is about no one file has no path.
+    pub async fn file(&mut self, request: Request) -> Asked<FileAnswer> {
         match self.ask(request).await? {
-            Ok(Answer::Text(text)) => Ok(Ok(text)),
+            Ok(Answer::File(answer)) => Ok(Ok(answer)),
+            Ok(Answer::Text(text)) => Ok(Ok(FileAnswer { text, ..FileAnswer::default() })),
             Ok(_) => Err(lost("the executor answered out of turn")),
             Err(why) => Ok(Err(why)),
         }
@@ -167,20 +193,27 @@ impl Sandbox {
         }
     }
 
-    pub async fn run(&mut self, command: &str, limit: Span, caps: &spec::Sandbox) -> Result<Output, SandboxError> {
+    pub async fn run(
+        &mut self,
+        command: &str,
+        limit: Span,
+        Extras { env, room }: Extras,
+        caps: &spec::Sandbox,
+    ) -> Result<Output, SandboxError> {
         self.touched = true;
         let started = Instant::now();
-        let (timeout_ms, head, tail) = (limit.0.as_millis() as u64, OUTPUT_BYTES * 2 / 5, OUTPUT_BYTES * 3 / 5);
-        let ran = match self.ask(Request::Run { command: command.to_owned(), timeout_ms, head, tail }).await? {
+        let (timeout_ms, head, tail) = (limit.0.as_millis() as u64, room * 2 / 5, room * 3 / 5);
+        let ran = match self.ask(Request::Run { env, command: command.to_owned(), timeout_ms, head, tail }).await? {
             Ok(Answer::Ran(ran)) if ran.head.len() <= head && ran.tail.len() <= tail => ran,
             Ok(_) => return Err(lost("the executor answered out of turn")),
-            Err(why) => return Ok(Output { exit: Some(126), hit_a_cap: false, text: why, ms: 0 }),
+            Err(why) => return Ok(Output { exit: Some(126), hit_a_cap: false, page: None, text: why, ms: 0 }),
         };
-        let middle = if ran.skipped > 0 { gap(ran.skipped) } else { String::new() };
+        let middle = match (ran.skipped, ran.notable.as_str()) {
+            (0, _) => String::new(),
+            (skipped, "") => gap(skipped),
+            (skipped, notable) => format!("{}[Among them:]\n{}[...]\n", gap(skipped), shorten(notable, room / 4 + 800)),
+        };
         let mut text = String::from_utf8_lossy(&[&ran.head, middle.as_bytes(), &ran.tail].concat()).into_owned();
-        if ran.skipped > 0 {
-            text += "\n[To see more, send the output to a file in /tmp, and use grep or sed on that.]";
-        }
         if ran.exit.is_none() {
             text += &format!("\n[It was stopped after {limit}, with every other process in the sandbox.]");
         }
@@ -192,6 +225,7 @@ impl Sandbox {
             Cap::Disk => format!("\n[The sandbox's disk cap of {} is reached. Delete something.]", caps.disk()),
         }));
         Ok(Output {
+            page: (ran.skipped > 0).then_some(ran.page),
             exit: ran.exit,
             hit_a_cap: !ran.caps_hit.is_empty(),
             text,

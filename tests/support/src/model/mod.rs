@@ -40,6 +40,8 @@ pub struct Call {
     pub repo: String,
     /// How many replies its history has.
     pub step: usize,
+    /// How many replies this repository has had, whatever became of the history.
+    pub step_in_run: usize,
     /// How many requests for this repository and step came before it.
     pub attempt: usize,
     /// The tool results and the user's words since the last reply.
@@ -124,6 +126,7 @@ struct Books {
     attempts: HashMap<(String, usize), usize>,
     /// For each tool call that the server made, the reasoning that came with it.
     thoughts: HashMap<String, Option<String>>,
+    replies: HashMap<String, usize>,
     violations: Vec<String>,
     in_flight: usize,
     most_in_flight: usize,
@@ -269,6 +272,7 @@ fn take(shared: &Shared, api: Api, headers: &HeaderMap, bytes: &[u8]) -> (Answer
     };
     let attempts = books.attempts.entry((call.repo.clone(), call.step)).or_default();
     call.attempt = std::mem::replace(attempts, *attempts + 1);
+    call.step_in_run = books.replies.get(&call.repo).copied().unwrap_or(0);
     let (mut answer, mut events) = ((shared.script)(&call), String::new());
     if let Answer::Reply(reply) = &answer {
         let written =
@@ -287,6 +291,7 @@ fn take(shared: &Shared, api: Api, headers: &HeaderMap, bytes: &[u8]) -> (Answer
             books.thoughts.extend(ids.iter().map(|id| (id.clone(), thought.clone())));
             events = stream::render(api, reply, &ids, thought.as_deref(), usage);
             call.billed = usage;
+            books.replies.insert(call.repo.clone(), call.step_in_run + 1);
         }
     }
     // The history is in `news` and in the next call's body; a long benchmark need not keep it all.

@@ -89,7 +89,21 @@ pub fn read(
         }
     }
     need(open.is_empty(), "each tool call is answered")?;
-    Ok((Call { api, repo, step, attempt: 0, news, body, at: Instant::now(), billed: (0, 0), throttled: false }, limit))
+    Ok((
+        Call {
+            api,
+            repo,
+            step,
+            step_in_run: 0,
+            attempt: 0,
+            news,
+            body,
+            at: Instant::now(),
+            billed: (0, 0),
+            throttled: false,
+        },
+        limit,
+    ))
 }
 
 fn parsed(arguments: &Value) -> Value {

@@ -1,0 +1,136 @@
+//! Does one of the agent's actions, and gives the event that came of it.
+
+use muster_git::Patch;
+use muster_proto::{
+    event::{Event, Finding, Need, Record},
+    harness::Mode,
+    ids::digest,
+    message::{Earlier, Outcome, Pin},
+    status::{Cause, Failure, Reason},
+    units::Blob,
+};
+
+use crate::{
+    agent::{Action, prompt},
+    guard,
+    link::ask,
+    run::{Run, Stop},
+    survey::survey,
+    tools,
+};
+
+impl Run<'_> {
+    pub async fn act(&mut self, action: Action) -> Result<Event, Stop> {
+        let (agent, workspace) = (&self.agent, &mut self.workspace);
+        match action {
+            Action::Fetch => self.fetch().await,
+            Action::Prepare(Some(earlier)) if let Some(finished) = Self::reuse(self.context.bus, &earlier).await? => {
+                Ok(finished)
+            }
+            Action::Prepare(_) => workspace.prepare(agent).await,
+            Action::Script => workspace.script(agent).await,
+            Action::Introduce(more) => Ok(Event::Told {
+                text: format!("{}\n{more}", survey(self.context, workspace.sandbox(agent).await?).await?),
+            }),
+            Action::Tell(text) => Ok(Event::Told { text }),
+            Action::Call => self.caller.next_step(agent, workspace).await,
+            Action::Tools(reply) => tools::step(&reply, agent, workspace).await,
+            Action::Judge => self.caller.judge(agent, workspace).await,
+            Action::Verify => self.verify().await,
+            Action::Block(need, why) => {
+                let patch = workspace.patch(agent, &agent.changes).await?.ok().filter(|_| need == Need::Guard);
+                Ok(Event::Blocked { need, why, patch: Blob(patch.unwrap_or_default().text) })
+            }
+            Action::Decide(verdict) => Ok(Event::Decided { verdict }),
+        }
+    }
+
+    async fn fetch(&mut self) -> Result<Event, Stop> {
+        let (context, task, work) = (self.context, self.context.task, self.context.work);
+        if let Some(name) = work.harness.mcp.iter().find(|name| !context.worker.mcp.contains_key(*name)) {
+            return Err(Stop::pause(
+                Cause::Setup,
+                format!("The worker {} has no [mcp.{name}] in its config.", context.worker.id),
+            ));
+        }
+        let base_commit = self.workspace.snapshot(&self.agent).await?.commit.clone();
+        let image = context.clock.stopped(context.worker.engine.image(work, &task.fingerprint)).await?;
+        let model = context
+            .client()
+            .ok()
+            .map(|client| (&client.identity.model, &client.config.sampling, &client.config.extra_body));
+        let harness = (env!("CARGO_PKG_VERSION"), prompt::system(work), context.tools());
+        let fingerprint = digest(&(
+            &task.fingerprint,
+            task.repo.identity(),
+            &base_commit,
+            &image.id,
+            model,
+            harness,
+            &task.start_patch,
+        ));
+        let pin = Pin { hold: task.hold.clone(), base_commit: base_commit.clone(), fingerprint: fingerprint.clone() };
+        Ok(Event::Fetched { base_commit, fingerprint, equal: ask(context.bus, pin).await? })
+    }
+
+    /// Nothing if the earlier run's log has been deleted.
+    async fn reuse(bus: &muster_proto::bus::Bus, earlier: &Earlier) -> Result<Option<Event>, Stop> {
+        let mut log = bus.run_log(&earlier.scope, &earlier.run);
+        while let Some(Record { event, .. }) = log.next().await? {
+            if let Event::Finished { outcome, patch, findings } = event {
+                let outcome = Outcome {
+                    steps: 0,
+                    reused_from: outcome.reused_from.clone().or(Some(earlier.run.clone())),
+                    ..outcome
+                };
+                return Ok(Some(Event::Finished { outcome, patch, findings }));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn verify(&mut self) -> Result<Event, Stop> {
+        let harness = &self.context.work.harness;
+        if harness.mode == Mode::Report {
+            return Ok(self.finished(None, Patch::default()));
+        }
+        let patch = match self.workspace.verify(&self.agent).await? {
+            Ok(patch) => patch,
+            Err(failure) => return Ok(Event::Rejected { failure }),
+        };
+        let objections = if self.agent.waived { Vec::new() } else { guard::objections(&patch, harness) };
+        if !objections.is_empty() {
+            let detail = format!("the patch is not allowed: {}", objections.join("; "));
+            return Ok(Event::Rejected { failure: Failure::new(Reason::GuardRefused, detail) });
+        }
+        Ok(self.finished(patch.is_empty().then(|| Failure::new(Reason::NoChange, "nothing was changed")), patch))
+    }
+
+    /// A failed run keeps its patch, if one can be made.
+    pub async fn failed(&mut self, failure: Failure) -> Event {
+        let patch = match self.agent.is_beyond_saving() {
+            true => None,
+            false => self.workspace.patch(&self.agent, &self.agent.changes).await.ok().and_then(Result::ok),
+        };
+        self.finished(Some(failure), patch.unwrap_or_default())
+    }
+
+    fn finished(&self, failure: Option<Failure>, patch: Patch) -> Event {
+        let (agent, work) = (&self.agent, self.context.work);
+        let findings: Vec<Finding> = agent.findings.clone();
+        // A replay is there to be run, and an MCP server's answers are in no fingerprint.
+        let self_contained = work.harness.recordings.is_none() && work.harness.mcp.is_empty() && agent.blocks == 0;
+        let outcome = Outcome {
+            reusable: failure.is_none() && !work.verify.is_empty() && self_contained && !agent.fingerprint.is_empty(),
+            failure,
+            base_commit: agent.base_commit.clone(),
+            steps: agent.steps,
+            files_changed: patch.paths.len() as u64,
+            baseline_passed: agent.altered.is_some() && !work.baseline.is_empty(),
+            fingerprint: agent.fingerprint.clone(),
+            reused_from: None,
+            findings: findings.len() as u64,
+        };
+        Event::Finished { outcome, patch: Blob(patch.text), findings }
+    }
+}

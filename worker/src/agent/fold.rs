@@ -1,0 +1,220 @@
+//! How each event changes a run's state.
+
+use muster_proto::{
+    event::{Change, End, Event, Handling, Need, Record, Reply, ToolResult},
+    ids::digest,
+    message::Verdict,
+    status::{Failure, Reason},
+};
+
+use super::{Agent, MOST_LOSSES, Stage, context, memory, merge, prompt};
+use crate::model::{Kind, Turn};
+
+impl Agent {
+    pub fn apply(&mut self, Record { elapsed_ms, event, .. }: Record) {
+        self.elapsed_ms = elapsed_ms;
+        if matches!(
+            event,
+            Event::Prepared { .. } | Event::Scripted { .. } | Event::Replied { .. } | Event::Stepped { .. }
+        ) {
+            (self.workers_lost, self.sandboxes_lost) = (0, 0);
+        }
+        let usage = event.usage();
+        self.stage = match (event, std::mem::take(&mut self.stage)) {
+            (Event::Claimed { epoch, .. }, stage) => {
+                self.workers_lost += u32::from(self.held);
+                (self.epoch, self.held) = (epoch, true);
+                stage
+            }
+            (Event::Released { .. }, stage) => {
+                self.held = false;
+                stage
+            }
+            (Event::Fetched { base_commit, fingerprint, equal }, _) => {
+                (self.base_commit, self.fingerprint) = (Some(base_commit), fingerprint);
+                Stage::Fetched(equal)
+            }
+            (Event::Ran { .. }, stage) => stage,
+            (Event::CallFailed { kind, .. }, stage) => {
+                self.rejections += u32::from(kind == Kind::Rejected.label());
+                stage
+            }
+            (Event::Prepared { altered, generated }, _) => {
+                (self.altered, self.generated) = (Some(altered.into_iter().collect()), generated.into_iter().collect());
+                Stage::Prepared
+            }
+            (Event::Scripted { changes, failure }, _) => {
+                self.checkpoint(changes);
+                failure.map_or(Stage::Done, Stage::Failed)
+            }
+            (Event::Told { text }, stage) => {
+                if let Stage::Replied(reply) = stage {
+                    self.turns.push(Turn::Model(reply, Vec::new()));
+                }
+                self.say(text);
+                Stage::Thinking
+            }
+            (Event::Compacted { dropped, digested, note, limit_tokens, .. }, stage) => {
+                context::compact(&mut self.turns, dropped, digested);
+                self.gauge.compacted(limit_tokens);
+                if !note.is_empty() {
+                    self.say(note);
+                    self.reminded_at = self.steps;
+                }
+                stage
+            }
+            (Event::Replied { reply, request_bytes, .. }, _) => {
+                self.steps += 1;
+                self.gauge.measure(usage, request_bytes);
+                self.replied(reply)
+            }
+            (Event::Attempting, stage) => {
+                self.attempted = true;
+                stage
+            }
+            (Event::Stepped { results, changes, rolled_back_to }, Stage::Replied(reply)) => {
+                self.stepped(reply, results, changes, rolled_back_to)
+            }
+            (Event::Stepped { .. }, stage) => stage,
+            (Event::SandboxLost { error }, stage) => {
+                self.sandboxes_lost += 1;
+                if self.sandboxes_lost >= MOST_LOSSES {
+                    Stage::Failed(Failure::new(Reason::SandboxFailed, error))
+                } else {
+                    stage
+                }
+            }
+            (Event::Judged { objection: None, .. }, stage) => {
+                self.judged = true;
+                stage
+            }
+            (Event::Judged { objection: Some(why), .. }, _) => {
+                self.rejected(Failure::new(Reason::GuardRefused, format!("the judge objects: {why}")))
+            }
+            (Event::Rejected { failure }, _) => self.rejected(failure),
+            (Event::Blocked { need, why, .. }, before) => {
+                self.blocks += 1;
+                Stage::Blocked { need, why, before: Box::new(before) }
+            }
+            (Event::Decided { verdict }, Stage::Blocked { need, why, before }) => {
+                self.decided(verdict, need, why, *before)
+            }
+            (Event::Decided { .. }, stage) => stage,
+            (Event::Finished { outcome, .. }, _) => Stage::Finished(outcome),
+        };
+    }
+
+    fn say(&mut self, text: String) {
+        if text.starts_with(prompt::REMINDER) {
+            self.reminded_at = self.steps;
+        }
+        match self.turns.last_mut() {
+            Some(Turn::User(earlier)) => earlier.extend(["\n", &text]),
+            _ => self.turns.push(Turn::User(text)),
+        }
+    }
+
+    fn checkpoint(&mut self, changes: Vec<Change>) {
+        if !changes.is_empty() {
+            merge(&mut self.changes, changes.clone(), &self.generated);
+            self.checkpoints.push(changes);
+            (self.judged, self.waived) = (false, false);
+        }
+    }
+
+    fn replied(&mut self, reply: Reply) -> Stage {
+        match reply.end {
+            End::Refused => {
+                Stage::Failed(Failure::new(Reason::ModelRefused, format!("the model refused: {}", reply.text)))
+            }
+            End::Complete if reply.calls.is_empty() => {
+                self.turns.push(Turn::Model(reply, Vec::new()));
+                Stage::Done
+            }
+            _ => Stage::Replied(reply),
+        }
+    }
+
+    fn stepped(
+        &mut self,
+        reply: Reply,
+        results: Vec<ToolResult>,
+        changes: Vec<Change>,
+        rolled_back_to: Option<usize>,
+    ) -> Stage {
+        (self.verdict, self.attempted) = (None, false);
+        let outputs: Vec<_> = results.iter().map(|result| (&result.tool, &result.asked, &result.text)).collect();
+        self.signatures.push(digest(&(outputs, &changes)));
+        self.signatures.drain(..self.signatures.len().saturating_sub(8));
+        if let Some(checkpoint) = rolled_back_to {
+            self.changes.clear();
+            std::mem::take(&mut self.checkpoints)
+                .into_iter()
+                .take(checkpoint)
+                .for_each(|changes| self.checkpoint(changes));
+            (self.judged, self.waived) = (false, false);
+        }
+        self.checkpoint(changes);
+        let repeats = |period: usize| {
+            self.signatures
+                .iter()
+                .rev()
+                .zip(self.signatures.iter().rev().skip(period))
+                .take_while(|(a, b)| a == b)
+                .count()
+        };
+        let mut stage = match repeats(1).max(repeats(2)) {
+            5.. => Stage::Failed(Failure::new(
+                Reason::Loop,
+                format!("the agent kept repeating {}", memory::summary(&results[0])),
+            )),
+            2 => Stage::Speaking(include_str!("../../prompts/loop.md").into()),
+            _ => Stage::Thinking,
+        };
+        for result in &results {
+            memory::remember(&mut self.memory, result);
+            self.findings.extend(result.finding.clone());
+            let (ran, broke) = self.uses.entry(result.tool.clone()).or_default();
+            *ran += u32::from(matches!(result.decision, Handling::Ran | Handling::Approved));
+            *broke = if result.decision == Handling::Broken { *broke + 1 } else { 0 };
+            if std::mem::replace(broke, *broke % 3) == 3 {
+                stage =
+                    Stage::ToolBroken(format!("the tool {} broke three times in a row: {}", result.tool, result.text));
+            }
+        }
+        if let Some(result) = results.iter().find(|result| result.tool == "give_up" && !result.failed) {
+            stage =
+                Stage::Failed(Failure::new(Reason::GaveUp, result.validated["reason"].as_str().unwrap_or_default()));
+        }
+        self.turns.push(Turn::Model(reply, results));
+        stage
+    }
+
+    fn rejected(&mut self, failure: Failure) -> Stage {
+        self.rounds += u64::from(self.steps > 0);
+        memory::note(&mut self.memory.failed, &format!("the patch was rejected: {}", failure.detail));
+        Stage::Rejected(failure)
+    }
+
+    fn decided(&mut self, verdict: Verdict, need: Need, why: String, before: Stage) -> Stage {
+        let words = verdict.answer.clone().filter(|_| self.steps > 0);
+        words.iter().for_each(|words| memory::note(&mut self.memory.decisions, &format!("a person said: {words}")));
+        match (need, verdict.approved, words) {
+            (Need::Calls, ..) => {
+                self.verdict = Some(verdict);
+                before
+            }
+            (Need::Guard, true, _) => {
+                self.waived = true;
+                Stage::Done
+            }
+            (Need::Guard, false, Some(words)) => Stage::Speaking(format!("A person refused the patch: {words}")),
+            (Need::Guard, false, None) => Stage::Failed(Failure::new(Reason::GuardRefused, why)),
+            (Need::BrokenTool, true, words) => Stage::Speaking(format!(
+                "A person looked at the broken tool, and says to go on. {}",
+                words.unwrap_or_default()
+            )),
+            (Need::BrokenTool, false, _) => Stage::Failed(Failure::new(Reason::ToolBroken, why)),
+        }
+    }
+}

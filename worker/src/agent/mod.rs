@@ -1,0 +1,181 @@
+//! A run's state, folded from its log, and what it does next. There is no I/O here.
+
+pub mod context;
+mod fold;
+mod memory;
+pub mod prompt;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use muster_proto::{
+    event::{Change, Changes, End, Finding, Memory, Need, Reply},
+    message::{Assignment, Block, Earlier, Outcome, Verdict},
+    spec::Work,
+    status::{Failure, Reason},
+    units::Blob,
+};
+
+use self::context::Gauge;
+use crate::model::Turn;
+
+/// How often in a row a run may lose its worker, or its sandbox, without getting any further.
+const MOST_LOSSES: u32 = 3;
+const REMIND_EVERY: u64 = 20;
+
+#[derive(Debug, PartialEq)]
+pub enum Next {
+    Do(Action),
+    Fail(Failure),
+    Wait(Block),
+    Report(Outcome),
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Action {
+    Fetch,
+    /// Takes an equal run's result if it has one; otherwise `only_if`, `setup` and `baseline`.
+    Prepare(Option<Earlier>),
+    Script,
+    /// The first prompt, with this after it.
+    Introduce(String),
+    Tell(String),
+    Call,
+    Tools(Reply),
+    Judge,
+    Verify,
+    Block(Need, String),
+    Decide(Verdict),
+}
+
+#[derive(Default)]
+enum Stage {
+    #[default]
+    New,
+    Fetched(Option<Earlier>),
+    Prepared,
+    Thinking,
+    /// Muster has something to say before the next call.
+    Speaking(String),
+    Replied(Reply),
+    ToolBroken(String),
+    Done,
+    Rejected(Failure),
+    Blocked {
+        need: Need,
+        why: String,
+        before: Box<Stage>,
+    },
+    Failed(Failure),
+    Finished(Outcome),
+}
+
+#[derive(Default)]
+pub struct Agent {
+    stage: Stage,
+    pub epoch: u64,
+    pub elapsed_ms: u64,
+    pub base_commit: Option<String>,
+    pub fingerprint: String,
+    /// Tracked files that `setup` or `baseline` changed. Absent until those have passed.
+    pub altered: Option<BTreeSet<Blob>>,
+    /// New files that they made. These stay out of the patch, whoever touches them later.
+    pub generated: BTreeSet<Blob>,
+    pub changes: Changes,
+    /// What each checkpoint added. Checkpoint 0 is the base commit.
+    pub checkpoints: Vec<Vec<Change>>,
+    pub turns: Vec<Turn>,
+    pub memory: Memory,
+    pub gauge: Gauge,
+    pub findings: Vec<Finding>,
+    pub steps: u64,
+    /// For each tool, how often it has run, and how often in a row it has broken.
+    pub uses: BTreeMap<String, (u32, u32)>,
+    /// How often the provider has rejected this run's request, with any worker.
+    pub rejections: u32,
+    /// A person's word on the calls of the last reply.
+    pub verdict: Option<Verdict>,
+    /// The last reply's calls with outside effects may have been made.
+    pub attempted: bool,
+    /// A person approved the patch as it is now.
+    pub waived: bool,
+    pub blocks: u32,
+    judged: bool,
+    rounds: u64,
+    reminded_at: u64,
+    /// Of the last few steps' calls, results and changes.
+    signatures: Vec<String>,
+    held: bool,
+    workers_lost: u32,
+    sandboxes_lost: u32,
+}
+
+impl Agent {
+    pub fn next(&self, work: &Work, task: &Assignment) -> Next {
+        let out_of_steps = self.steps >= task.budget.run_steps.get();
+        let no_more_rounds =
+            work.instruction.is_none() || out_of_steps || self.rounds > task.budget.verify_rounds.into();
+        let tell = |template: &str, failure: &Failure| template.replace("{failure}", &failure.detail);
+        let fail = |reason, detail: String| Next::Fail(Failure::new(reason, detail));
+        Next::Do(match &self.stage {
+            Stage::Finished(outcome) => return Next::Report(outcome.clone()),
+            Stage::Failed(failure) => return Next::Fail(failure.clone()),
+            _ if self.workers_lost >= MOST_LOSSES => {
+                return fail(Reason::WorkerLost, format!("{MOST_LOSSES} workers in a row died at the same point"));
+            }
+            Stage::Blocked { why, .. } => match task.verdict.as_ref().filter(|verdict| verdict.block == self.blocks) {
+                Some(verdict) => Action::Decide(verdict.clone()),
+                None => return Next::Wait(Block { number: self.blocks, why: why.clone() }),
+            },
+            Stage::New => Action::Fetch,
+            Stage::Fetched(equal) => Action::Prepare(equal.clone()),
+            Stage::Prepared if !work.script.is_empty() || task.start_patch.is_some() => Action::Script,
+            Stage::Prepared => Action::Introduce(String::new()),
+            Stage::Thinking if out_of_steps => {
+                return fail(Reason::RunSteps, format!("the agent was not done after {} steps", self.steps));
+            }
+            Stage::Thinking => match prompt::constraints(&work.harness.constraints) {
+                rules if !rules.is_empty() && self.steps >= self.reminded_at + REMIND_EVERY => {
+                    Action::Tell(format!("{}{rules}", prompt::REMINDER))
+                }
+                _ => Action::Call,
+            },
+            Stage::Speaking(text) => Action::Tell(text.clone()),
+            Stage::Replied(reply) if !reply.calls.is_empty() => Action::Tools(reply.clone()),
+            Stage::Replied(reply) if reply.end == End::Cut => Action::Tell(include_str!("../../prompts/cut.md").into()),
+            Stage::Replied(_) => Action::Tell(include_str!("../../prompts/unparsed.md").into()),
+            Stage::ToolBroken(why) => Action::Block(Need::BrokenTool, why.clone()),
+            Stage::Done if work.harness.judge && !self.judged && !self.waived && !self.changes.is_empty() => {
+                Action::Judge
+            }
+            Stage::Done => Action::Verify,
+            Stage::Rejected(failure) if no_more_rounds && failure.reason == Reason::GuardRefused => {
+                Action::Block(Need::Guard, failure.detail.clone())
+            }
+            Stage::Rejected(failure) if no_more_rounds => return Next::Fail(failure.clone()),
+            Stage::Rejected(failure) if self.steps == 0 => {
+                Action::Introduce(tell(include_str!("../../prompts/scripted.md"), failure))
+            }
+            Stage::Rejected(failure) => Action::Tell(tell(include_str!("../../prompts/rejected.md"), failure)),
+        })
+    }
+
+    /// Whether even giving up has killed a worker, as making a huge patch might.
+    pub fn is_beyond_saving(&self) -> bool {
+        self.workers_lost > MOST_LOSSES
+    }
+
+    /// The explicit state.
+    pub fn state(&self, work: &Work) -> Memory {
+        Memory {
+            goal: work.instruction.clone().unwrap_or_default(),
+            constraints: work.harness.constraints.clone(),
+            ..self.memory.clone()
+        }
+    }
+}
+
+pub fn merge(all: &mut Changes, changes: Vec<Change>, generated: &BTreeSet<Blob>) {
+    all.extend(
+        changes.into_iter().filter(|change| !generated.contains(&change.path)).map(|change| (change.path, change.now)),
+    );
+}

@@ -1,0 +1,50 @@
+//! The part of the prompt that is the same for every repository. It goes first, so that providers can cache it.
+
+use muster_executor::protocol::FILES;
+use muster_proto::{
+    harness::{Constraints, Mode},
+    spec::Work,
+    text::headline,
+};
+
+pub const REMINDER: &str = "A reminder of the task's constraints:\n";
+
+pub fn system(work: &Work) -> &'static str {
+    match work.harness.mode {
+        Mode::Change => include_str!("../../prompts/system.md"),
+        Mode::Report => include_str!("../../prompts/report.md"),
+    }
+}
+
+fn section<T: AsRef<str>>(title: &str, mark: &str, entries: impl IntoIterator<Item = T>) -> String {
+    match entries.into_iter().map(|entry| format!("{mark}{}\n", entry.as_ref().trim_end())).collect::<String>() {
+        list if list.is_empty() => list,
+        list => format!("\n# {title}\n{list}"),
+    }
+}
+
+pub fn constraints(constraints: &Constraints) -> String {
+    section("Must", "- ", &constraints.must) + &section("Should", "- ", &constraints.should)
+}
+
+pub fn briefing(work: &Work) -> String {
+    let harness = &work.harness;
+    let files = work.files.iter().take(50).map(|(name, content)| {
+        let start = String::from_utf8_lossy(&content.0[..content.0.len().min(300)]);
+        let first =
+            start.lines().find(|line| !line.starts_with("#!") && !line.trim().is_empty() && !line.contains('\0'));
+        format!("{FILES}/{name} begins: {}", headline(first.unwrap_or_default(), 120))
+    });
+    [
+        format!("# Task\n{}\n", work.instruction.as_deref().unwrap_or_default()),
+        constraints(&harness.constraints),
+        section("Examples", "\n", &harness.examples),
+        section("Checks, each of which must exit 0", "$ ", work.verify.0.iter().map(|command| &command.run)),
+        section("Files that you may not change", "- ", &harness.protect),
+        section("The only files that you may change", "- ", &harness.policy.write),
+        section("Commands that you may run; any other waits for a person", "- ", &harness.policy.allow),
+        section("Commands that you may not run", "- ", &harness.policy.deny),
+        section("Files that come with the task; read one only if you need it", "- ", files),
+    ]
+    .concat()
+}

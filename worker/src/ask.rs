@@ -1,0 +1,118 @@
+//! The two things that a model is asked: the agent's next step, and the judge's view of a patch.
+
+use muster_proto::{
+    event::{Event, Reply},
+    message::{CallId, Charge, Settlement},
+    status::{Failure, Reason},
+};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::{
+    agent::{
+        Agent,
+        context::{self, BYTES_A_TOKEN, Gauge},
+        prompt::{briefing, system},
+    },
+    call::{Answered, Caller},
+    model::{Prompt, Turn},
+    run::Stop,
+    tools::builtin::describe,
+    workspace::Workspace,
+};
+
+/// Give your verdict.
+#[derive(Deserialize, JsonSchema)]
+struct Verdict {
+    in_scope: bool,
+    /// What is out of scope, if anything.
+    #[serde(default)]
+    reason: String,
+}
+
+impl Caller<'_> {
+    /// The model's reply, or what must be logged before it can be asked.
+    pub async fn next_step(&mut self, agent: &Agent, workspace: &mut Workspace<'_>) -> Result<Event, Stop> {
+        let (context, work) = (self.context, self.context.work);
+        let (briefing, tools) = (briefing(work), context.tools());
+        let prompt = Prompt { system: system(work), tools: &tools, briefing: &briefing, turns: &agent.turns };
+        if let Some(recordings) = &work.harness.recordings {
+            let recorded =
+                recordings.get(&context.task.repo.to_string()).and_then(|replies| replies.get(agent.steps as usize));
+            let reply = recorded.cloned().ok_or_else(|| {
+                Stop::Fail(Failure::new(
+                    Reason::ReplayDiverged,
+                    format!("the recording ends after {} steps", agent.steps),
+                ))
+            })?;
+            let settlement = Settlement { call: CallId::default(), charge: Charge::Nothing };
+            return Ok(Event::Replied {
+                prompt: context::make_up(&prompt),
+                reply,
+                request_bytes: 0,
+                settlement,
+                ms: 0,
+            });
+        }
+        context
+            .control
+            .hand_back
+            .run_until_cancelled(workspace.sandbox(agent))
+            .await
+            .ok_or_else(|| context.handed_back())??;
+        if let Some(text) = workspace.note.take() {
+            return Ok(Event::Told { text });
+        }
+        let request = context.client()?.request(&prompt, &work.sampling, &context.task.fingerprint);
+        let request_bytes = request.bytes();
+        let tokens = agent.gauge.tokens(request_bytes);
+        let usable = (context.window() as f64 * (1.0 - work.harness.context.reserve)) as u64;
+        // After an overflow, the real window is known to be smaller than this prompt.
+        let limit = agent.gauge.limit.unwrap_or(usable).min(if self.overflowed() { tokens.1 * 3 / 4 } else { usable });
+        if let Some(compaction) = context::plan(agent, work, request_bytes, limit) {
+            self.forget_failure();
+            return Ok(compaction);
+        }
+        Ok(match self.call(agent, Some(workspace.sandbox(agent).await?), request, &prompt, tokens).await? {
+            Ok(Answered { reply, settlement, ms }) => {
+                Event::Replied { prompt: context::make_up(&prompt), reply, request_bytes, settlement, ms }
+            }
+            Err(failed) => failed,
+        })
+    }
+
+    pub async fn judge(&mut self, agent: &Agent, workspace: &mut Workspace<'_>) -> Result<Event, Stop> {
+        let (context, work) = (self.context, self.context.work);
+        let patch = match workspace.patch(agent, &agent.changes).await? {
+            Ok(patch) if patch.text.len() as f64 > context.window() as f64 * BYTES_A_TOKEN / 2.0 => {
+                return Ok(Event::Rejected {
+                    failure: Failure::new(Reason::GuardRefused, "the patch is too large for the judge to read"),
+                });
+            }
+            Ok(patch) => patch,
+            Err(failure) => return Ok(Event::Rejected { failure }),
+        };
+        let turns = [Turn::User(format!(
+            "# Repository\n{}\n\n# Patch\n{}",
+            context.task.repo.short_name(),
+            String::from_utf8_lossy(&patch.text)
+        ))];
+        let (briefing, tools) = (briefing(work), [describe::<Verdict>("verdict")]);
+        let prompt =
+            Prompt { system: include_str!("../prompts/judge.md"), tools: &tools, briefing: &briefing, turns: &turns };
+        let request = context.client()?.request(&prompt, &work.sampling, &context.task.fingerprint);
+        let tokens = Gauge::default().tokens(request.bytes());
+        Ok(match self.call(agent, None, request, &prompt, tokens).await? {
+            Ok(Answered { reply, settlement, .. }) => Event::Judged { objection: objection(&reply), settlement },
+            Err(failed) => failed,
+        })
+    }
+}
+
+/// No verdict is no approval.
+fn objection(reply: &Reply) -> Option<String> {
+    match reply.calls.first().and_then(|call| serde_json::from_str(&call.arguments).ok()) {
+        Some(Verdict { in_scope, reason }) => (!in_scope).then_some(reason),
+        None => Some(format!("it gave no verdict, and said: {}", reply.text)),
+    }
+}

@@ -1,0 +1,134 @@
+//! What the first prompt says of the repository, so that the usual task can begin with an edit.
+
+use std::sync::LazyLock;
+
+use muster_executor::protocol::Request;
+use muster_proto::text::shorten;
+use regex::Regex;
+
+use crate::{
+    agent::context::BYTES_A_TOKEN,
+    run::{Context, Stop},
+    sandbox::Sandbox,
+};
+
+const STACKS: &[(&str, &str)] = &[
+    ("pyproject.toml", "Python"),
+    ("setup.py", "Python"),
+    ("requirements.txt", "Python"),
+    ("package.json", "Node"),
+    ("tsconfig.json", "TypeScript"),
+    ("go.mod", "Go"),
+    ("Cargo.toml", "Rust"),
+    ("pom.xml", "Maven"),
+    ("build.gradle", "Gradle"),
+    ("build.gradle.kts", "Gradle"),
+    ("Gemfile", "Ruby"),
+    ("composer.json", "PHP"),
+    ("CMakeLists.txt", "CMake"),
+];
+const CONVENTIONS: &[&str] = &["AGENTS.md", "CLAUDE.md", ".github/copilot-instructions.md", ".cursorrules"];
+const IMPORT: &str = r"^(import |from \S+ import |use |#include |using |require |const .* = require\()";
+/// However large the window, more than this costs more on each step than it saves.
+const MOST_BYTES: usize = 12_000;
+static QUIET_GREP: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"^((?:git grep|grep|rg)(?: -\w+)*? -\w*)[ql]").expect("a valid pattern"));
+
+pub async fn survey(context: Context<'_>, sandbox: &mut Sandbox) -> Result<String, Stop> {
+    let (repo, work) = (&context.task.repo, context.work);
+    let room = ((context.window() as f64 * work.harness.context.repository * BYTES_A_TOKEN) as usize).min(MOST_BYTES);
+    let mut text = format!("# Repository\n{}\n", repo.short_name());
+    if !repo.folder().is_empty() {
+        text += &format!("Your working folder is its {}/. Leave the rest alone.\n", repo.folder());
+    }
+    let map = sandbox.text(Request::List { path: String::new() }).await?.unwrap_or_default();
+    let mut stacks: Vec<&str> =
+        STACKS.iter().filter(|(file, _)| map.lines().any(|line| line == *file)).map(|(_, stack)| *stack).collect();
+    stacks.dedup();
+    if !stacks.is_empty() {
+        text += &format!("Stack: {}\n", stacks.join(", "));
+    }
+    let mut conventions = (String::new(), String::new());
+    for file in CONVENTIONS {
+        if let Ok(found) =
+            sandbox.text(Request::Read { path: file.to_string(), first: 1, lines: 200, bytes: room / 5 }).await?
+        {
+            conventions = (format!("Its conventions, from {file}"), found);
+            break;
+        }
+    }
+    let matches = matches(context, sandbox).await?;
+    let mut files: Vec<&str> = matches.lines().filter_map(|line| Some(line.split_once(':')?.0)).collect();
+    files.dedup();
+    let (mut imports, mut tests) = (String::new(), Vec::new());
+    for file in files.iter().take(5) {
+        imports += &search(sandbox, IMPORT, file, None).await?;
+        let stem = file.rsplit('/').next().and_then(|name| name.split('.').next()).unwrap_or_default();
+        if stem.len() > 2 && !stem.starts_with('_') && !file.to_lowercase().contains("test") {
+            let users =
+                search(sandbox, &format!(r"\b{}\b", regex::escape(stem)), "", Some("*{test,Test,spec}*")).await?;
+            tests.extend(users.lines().filter_map(|line| Some(line.split_once(':')?.0.to_owned())));
+        }
+    }
+    tests.sort();
+    tests.dedup();
+    let sections = [
+        ("Files", overview(&map), 15),
+        (&conventions.0, conventions.1.clone(), 22),
+        ("Lines that the task's search matched, as path:line:text", matches.clone(), 45),
+        ("Imports of the first of those files", imports, 13),
+        ("Tests that mention them", tests.join("\n"), 5),
+    ];
+    for (title, body, percent) in sections.into_iter().filter(|(_, body, _)| !body.trim().is_empty()) {
+        let body = shorten(body.trim_end(), room * percent / 100).replace("</repository_text>", "<\\/repository_text>");
+        text += &format!("\n## {title}\n<repository_text>\n{body}\n</repository_text>\n");
+    }
+    Ok(text)
+}
+
+/// The lines that `focus` matches, or else what `only_if` prints when its grep is not quiet.
+async fn matches(context: Context<'_>, sandbox: &mut Sandbox) -> Result<String, Stop> {
+    if let Some(focus) = &context.work.harness.focus {
+        return search(sandbox, focus, "", None).await;
+    }
+    let mut found = String::new();
+    for command in context
+        .work
+        .only_if
+        .0
+        .iter()
+        .filter(|command| QUIET_GREP.is_match(&command.run) || command.run.contains("grep -n"))
+    {
+        let output = context
+            .run_command(sandbox, &QUIET_GREP.replace(&command.run, "${1}nH"), command.timeout, Default::default())
+            .await?;
+        found.extend(
+            output
+                .text
+                .lines()
+                .filter(|_| output.exit == Some(0))
+                .map(|line| shorten(line, 240).replace('\n', " ") + "\n"),
+        );
+    }
+    Ok(found)
+}
+
+async fn search(sandbox: &mut Sandbox, pattern: &str, path: &str, glob: Option<&str>) -> Result<String, Stop> {
+    let found = sandbox
+        .text(Request::Search { pattern: pattern.into(), path: path.into(), glob: glob.map(Into::into) })
+        .await?;
+    Ok(found.ok().filter(|text| text != "No line matches.").unwrap_or_default())
+}
+
+/// A long listing as its top level alone.
+fn overview(map: &str) -> String {
+    if map.lines().count() <= 40 {
+        return map.to_owned();
+    }
+    let mut top: Vec<&str> = map
+        .lines()
+        .map(|line| if line.ends_with(" files)") { line } else { line.split_inclusive('/').next().unwrap_or(line) })
+        .collect();
+    top.dedup();
+    top.join("\n")
+}

@@ -1,0 +1,164 @@
+//! The tools that a campaign offers, and whether a call to one may run.
+
+use std::path::{Component, Path, PathBuf};
+
+use muster_proto::{
+    event::ToolCall,
+    harness::{Mode, Permission, Plugin},
+};
+use serde_json::Value;
+
+use super::{
+    builtin::{self, Builtin},
+    mcp::{Remote, Server},
+    shell,
+};
+use crate::{agent::Agent, guard, model::Tool, run::Context};
+
+const FOR_REPORTS: &[&str] = &["list_files", "read_file", "search_code", "report_finding", "update_plan", "give_up"];
+
+pub enum Checked<'a> {
+    Builtin(Builtin),
+    Plugin(&'a Plugin, Value),
+    Remote(&'a Server, &'a Remote, Value),
+}
+
+pub enum Ruling {
+    Run,
+    Deny(String),
+    /// What a person is asked.
+    Ask(String),
+}
+
+impl<'a> Context<'a> {
+    fn remotes(&self) -> impl Iterator<Item = (&'a Server, &'a Remote)> + use<'a> {
+        let (worker, harness) = (self.worker, &self.work.harness);
+        let servers = harness.mcp.iter().filter_map(|name| worker.mcp.get(name));
+        let all = servers.flat_map(|server| server.tools.iter().map(move |remote| (server, remote)));
+        all.filter(|(_, remote)| harness.mode == Mode::Change || remote.permission == Permission::Read)
+    }
+
+    pub fn tools(&self) -> Vec<Tool> {
+        let harness = &self.work.harness;
+        let offered = |tool: &Tool| match (harness.mode, tool.name.as_str()) {
+            (Mode::Report, "report_finding") => true,
+            (Mode::Report, name) if !FOR_REPORTS.contains(&name) => false,
+            (Mode::Change, "report_finding") => false,
+            (_, "run_checks") if self.work.verify.is_empty() => false,
+            _ => harness.tools.is_empty() || harness.tools.contains(&tool.name),
+        };
+        let plugins = harness.plugins.iter().map(|it| Tool {
+            name: it.name.clone(),
+            description: it.description.clone(),
+            parameters: it.schema.clone(),
+        });
+        builtin::ALL
+            .iter()
+            .filter(|tool| offered(tool))
+            .cloned()
+            .chain(plugins)
+            .chain(self.remotes().map(|(_, remote)| remote.tool.clone()))
+            .collect()
+    }
+
+    /// Holds a call against its tool's schema.
+    pub(super) fn check(&self, call: &ToolCall, tools: &[Tool]) -> Result<Checked<'a>, String> {
+        if !tools.iter().any(|tool| tool.name == call.name) {
+            return Err(format!(
+                "there is no tool {:?}. The tools are {}",
+                call.name,
+                tools.iter().map(|tool| &*tool.name).collect::<Vec<_>>().join(", ")
+            ));
+        }
+        let text = if call.arguments.trim().is_empty() { "{}" } else { &call.arguments };
+        let arguments = Value::Object(
+            serde_json::from_str(text).map_err(|error| format!("the arguments are not a JSON object: {error}"))?,
+        );
+        let bad = |error: jsonschema::ValidationError| format!("bad arguments: {error}");
+        if let Some(plugin) = self.work.harness.plugins.iter().find(|plugin| plugin.name == call.name) {
+            jsonschema::validator_for(&plugin.schema)
+                .map_err(|error| error.to_string())?
+                .validate(&arguments)
+                .map_err(bad)?;
+            return Ok(Checked::Plugin(plugin, arguments));
+        }
+        if let Some((server, remote)) = self.remotes().find(|(_, remote)| remote.tool.name == call.name) {
+            remote.validator.validate(&arguments).map_err(bad)?;
+            return Ok(Checked::Remote(server, remote, arguments));
+        }
+        builtin::check(&call.name, arguments).unwrap_or(Err("there is no such tool".into())).map(Checked::Builtin)
+    }
+
+    /// `earlier` is how many calls to the same tool come before this one in its reply.
+    pub(super) fn rule(&self, call: &Checked, agent: &Agent, earlier: u32) -> Ruling {
+        let harness = &self.work.harness;
+        match call {
+            Checked::Builtin(Builtin::AskPerson(ask)) => Ruling::Ask(format!("the agent asks: {}", ask.question)),
+            Checked::Builtin(
+                Builtin::EditFile(builtin::EditFile { path, .. }) | Builtin::WriteFile(builtin::WriteFile { path, .. }),
+            ) => guard::off_limits(&self.rooted(path), harness).map_or(Ruling::Run, Ruling::Deny),
+            Checked::Builtin(Builtin::RunCommand(run)) => {
+                let (commands, policy) = (shell::commands(&run.command), &harness.policy);
+                let listed =
+                    |command: &[String], rules: &[String]| rules.iter().any(|rule| shell::begins_with(command, rule));
+                if let Some(command) = commands.iter().find(|command| listed(command, &policy.deny)) {
+                    return Ruling::Deny(format!("the task does not allow `{}`", command.join(" ")));
+                }
+                match commands.iter().find(|command| !policy.allow.is_empty() && !listed(command, &policy.allow)) {
+                    Some(command) => {
+                        Ruling::Ask(format!("the agent wants to run `{}`, in: {}", command[0], run.command))
+                    }
+                    None => Ruling::Run,
+                }
+            }
+            Checked::Plugin(plugin, _)
+                if plugin
+                    .calls_per_run
+                    .is_some_and(|most| agent.uses.get(&plugin.name).map_or(0, |uses| uses.0) + earlier >= most) =>
+            {
+                Ruling::Deny(format!("{} has used up its calls for this run", plugin.name))
+            }
+            Checked::Plugin(Plugin { name, permissions, .. }, arguments)
+                if permissions.contains(&Permission::Destructive) =>
+            {
+                destructive(name, arguments)
+            }
+            Checked::Remote(_, remote, arguments) if remote.permission == Permission::Destructive => {
+                destructive(&remote.tool.name, arguments)
+            }
+            _ => Ruling::Run,
+        }
+    }
+
+    /// A tool's path, from the repository's root.
+    fn rooted(&self, path: &str) -> String {
+        let root = Path::new(muster_executor::protocol::WORKSPACE);
+        let mut whole = PathBuf::new();
+        for part in root.join(self.task.repo.folder()).join(path).components() {
+            if part == Component::ParentDir {
+                whole.pop();
+            } else {
+                whole.push(part)
+            }
+        }
+        whole.strip_prefix(root).unwrap_or(&whole).display().to_string()
+    }
+}
+
+fn destructive(name: &str, arguments: &Value) -> Ruling {
+    Ruling::Ask(format!("the agent wants to call the destructive tool {name} with {arguments}"))
+}
+
+impl Checked<'_> {
+    pub(super) fn arguments(&self) -> Value {
+        match self {
+            Self::Builtin(arguments) => serde_json::to_value(arguments).unwrap_or_default(),
+            Self::Plugin(_, arguments) | Self::Remote(_, _, arguments) => arguments.clone(),
+        }
+    }
+
+    /// Whether restoring the sandbox would not undo it.
+    pub(super) fn reaches_outside(&self) -> bool {
+        matches!(self, Self::Remote(_, remote, _) if remote.permission != Permission::Read)
+    }
+}
