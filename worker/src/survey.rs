@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use muster_executor::protocol::Request;
-use muster_proto::text::shorten;
+use muster_proto::text::headline;
 use regex::Regex;
 
 use crate::{
@@ -80,7 +80,7 @@ pub async fn survey(context: Context<'_>, sandbox: &mut Sandbox) -> Result<Strin
         ("Tests that mention them", tests.join("\n"), 5),
     ];
     for (title, body, percent) in sections.into_iter().filter(|(_, body, _)| !body.trim().is_empty()) {
-        let body = shorten(body.trim_end(), room * percent / 100).replace("</repository_text>", "<\\/repository_text>");
+        let body = first_lines(&body, room * percent / 100).replace("</repository_text>", "<\\/repository_text>");
         text += &format!("\n## {title}\n<repository_text>\n{body}\n</repository_text>\n");
     }
     Ok(text)
@@ -107,7 +107,7 @@ async fn matches(context: Context<'_>, sandbox: &mut Sandbox) -> Result<String, 
                 .text
                 .lines()
                 .filter(|_| output.exit == Some(0))
-                .map(|line| shorten(line, 240).replace('\n', " ") + "\n"),
+                .map(|line| headline(line, 240) + "\n"),
         );
     }
     Ok(found)
@@ -118,6 +118,18 @@ async fn search(sandbox: &mut Sandbox, pattern: &str, path: &str, glob: Option<&
         .text(Request::Search { pattern: pattern.into(), path: path.into(), glob: glob.map(Into::into) })
         .await?;
     Ok(found.ok().filter(|text| text != "No line matches.").unwrap_or_default())
+}
+
+/// Whole lines only: half of one would be taken for the file's text.
+fn first_lines(text: &str, room: usize) -> String {
+    let mut used = 0;
+    let mut lines: Vec<String> = text.lines().map(str::to_owned).collect();
+    let fitting = lines.iter().map(|line| { used += line.len() + 1; used }).take_while(|used| *used <= room).count();
+    if fitting < lines.len() {
+        let more = lines.split_off(fitting).len();
+        lines.push(format!("[and {more} more lines]"));
+    }
+    lines.join("\n")
 }
 
 /// A long listing as its top level alone.
