@@ -39,6 +39,7 @@ fn edits_leave_every_other_byte_alone() {
             edit("twice", "x", "y"),
         ],
     );
+    assert_eq!(results[4], "Replaced. It now reads:\n1\tall:\n2\t\tcc new\n");
     assert_has(&results[6], "Error: the file is not UTF-8");
     assert_has(&results[7], "matches 2 times, at lines [1, 2]");
     let bytes =

@@ -102,13 +102,7 @@ async fn matches(context: Context<'_>, sandbox: &mut Sandbox) -> Result<String, 
         let output = context
             .run_command(sandbox, &QUIET_GREP.replace(&command.run, "${1}nH"), command.timeout, Default::default())
             .await?;
-        found.extend(
-            output
-                .text
-                .lines()
-                .filter(|_| output.exit == Some(0))
-                .map(|line| headline(line, 240) + "\n"),
-        );
+        found.extend(output.text.lines().filter(|_| output.exit == Some(0)).map(|line| headline(line, 240) + "\n"));
     }
     Ok(found)
 }
@@ -124,7 +118,14 @@ async fn search(sandbox: &mut Sandbox, pattern: &str, path: &str, glob: Option<&
 fn first_lines(text: &str, room: usize) -> String {
     let mut used = 0;
     let mut lines: Vec<String> = text.lines().map(str::to_owned).collect();
-    let fitting = lines.iter().map(|line| { used += line.len() + 1; used }).take_while(|used| *used <= room).count();
+    let fitting = lines
+        .iter()
+        .map(|line| {
+            used += line.len() + 1;
+            used
+        })
+        .take_while(|used| *used <= room)
+        .count();
     if fitting < lines.len() {
         let more = lines.split_off(fitting).len();
         lines.push(format!("[and {more} more lines]"));

@@ -92,7 +92,12 @@ impl Files<'_> {
         let mut document = open(&file)?;
         let before = hash(&document);
         let text = match document.replace(old, new, all).map_err(Error::other)?[..] {
-            [line] => format!("Replaced at line {line}."),
+            [line] => {
+                // With the lines around it, so that a broken alignment shows.
+                let around =
+                    page(&document.text, line.max(2) - 1, (new.lines().count() + 3).min(8), 1000).unwrap_or_default();
+                format!("Replaced. It now reads:\n{}\n", around.rsplit_once('\n').map_or("", |(lines, _)| lines))
+            }
             ref lines => format!("Replaced {} times.", lines.len()),
         };
         save(&file, &document.encode())?;
