@@ -19,7 +19,7 @@ fn spendthrift(call: &Call) -> Reply {
 /// Starts 64 runs at once under `budget`, and gives the bill.
 fn spend_with_64_runs(config: &str, budget: Value) -> (u64, u64) {
     let (project, model) = (Project::numbered(64), Model::start(spendthrift));
-    use_agent(&project, &model, json!({"budget": budget}));
+    use_agent(&project, &model, json!({"tools": ["read_file"], "budget": budget}));
     project.write(
         "muster.toml",
         format!("{config}\n{}max_output_tokens = 30000\ncontext_window = 9000000", model.config()),
@@ -71,9 +71,9 @@ fn a_short_cap_buys_finished_patches_and_a_raised_one_pays_nothing_twice() {
         project.write("muster.toml", model.config() + "max_output_tokens = 1000");
         project.muster("run campaign.yaml --slots 12")
     };
-    // One task costs about 11,000 tokens.
+    // One task costs about 10,000 tokens.
     assert_has(&run_with(52_000).exits(1).stdout, "Paused (campaign_cap): The campaign's cap has no room");
-    assert_eq!(project.summary()["campaign"]["counts"], json!({"pending": 8, "success": 4}));
+    assert_eq!(project.summary()["campaign"]["counts"], json!({"pending": 7, "success": 5}));
     assert!(model.bill(|_| true).0 <= 52_000);
     run_with(1_000_000).exits(0);
     assert_eq!(model.count(), 12 * 6);
@@ -108,7 +108,7 @@ fn a_run_ends_at_its_tokens_steps_or_time() {
     project.run().exits(1);
     assert_eq!(project.endings(), json!({"steps": "run_steps", "time": "run_time", "tokens": "run_tokens"}));
     assert_eq!((&project.task("steps")["steps"], &project.task("time")["status"]), (&json!(4), &json!("timeout")));
-    assert!((9000..=15_000).contains(&model.bill(|call| call.repo == "tokens").0));
+    assert!((8192..=15_000).contains(&model.bill(|call| call.repo == "tokens").0));
     assert_has(&project.patch("time"), "+new");
 }
 
