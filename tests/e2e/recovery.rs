@@ -143,6 +143,7 @@ fn a_worker_refuses_a_model_on_which_it_and_the_coordinator_disagree() {
 fn a_long_outage_of_nats_repeats_nothing() {
     let (mut fleet, model) = in_mid_run(json!({}));
     fleet.add_worker(1);
+    wait_until("both workers are there", || fleet.project.muster("doctor").stdout.contains("2 workers"));
     fleet.nats[0].process.kill();
     // Longer than a silent worker keeps its runs.
     std::thread::sleep(std::time::Duration::from_secs(18));

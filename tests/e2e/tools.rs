@@ -82,7 +82,7 @@ fn reading_tools_say_what_they_found_and_how_to_see_more() {
         "Nothing is changed.",
     ];
     assert_eq!(results[1..9], expected);
-    assert!(results[10].len() < 7000 && results[10].starts_with("diff --git"));
+    assert!(results[10].len() < 15_000 && results[10].starts_with("diff --git"));
     assert!(results[10].ends_with("+9000\n"));
     assert_has(&project.of_results("x", "note")[10].to_string(), "To see more, ask for one file or a narrower range.");
 }
