@@ -16,7 +16,7 @@ fn main() {
     let large = Project::default();
     large.repo(
         "large",
-        "touch a; for d in $(seq 200); do mkdir $d; head -c 750000 /dev/urandom | base64 | split -n 100 - $d/; done",
+        "touch a; for d in $(seq 200); do mkdir $d; head -c 750000 /dev/urandom | base64 | split -b 10132 - $d/; done",
     );
     measure("1 task of 20 commands, and verify, on 20,000 files and 200 MB", large, &verified);
 }
