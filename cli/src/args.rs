@@ -127,6 +127,10 @@ pub enum Command {
     },
     /// Delete a campaign that is not running, with its results and its record of spending
     Delete { campaign: Name },
+    #[command(flatten)]
+    Reviewing(crate::reviewing::Command),
+    #[command(flatten)]
+    Publishing(crate::publishing::Command),
     /// Serve campaigns, permits and the HTTP API. Needs MUSTER_TOKEN
     Coordinator {
         /// One server or several, with commas between them

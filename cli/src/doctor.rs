@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
 use muster_coordinator::{Mode, Settings, admit};
-use muster_proto::{bus, config::Config, message::Worker, model::Model, text::counted};
+use muster_proto::{bus, config::Config, message::Worker, model::Model, network::Network, text::counted};
 use muster_worker::{Engine, model::Client};
 use serde_json::json;
 
@@ -24,7 +24,7 @@ pub async fn doctor(global: &Global, file: Option<&Path>, models: &[String]) -> 
         checks.push(("git".into(), muster_git::version().await.map_err(Into::into)));
         checks.push(("nats".into(), nats_server(&config).await));
         for (name, settings) in &config.models {
-            checks.push((format!("model {name}"), model(name, settings).await));
+            checks.push((format!("model {name}"), model(name, settings, &config.network).await));
         }
         if let Some(file) = file {
             campaign(file, config, models, engine.ok(), &mut checks).await;
@@ -65,8 +65,12 @@ async fn nats_server(config: &Config) -> Result<String> {
     Ok(version)
 }
 
-async fn model(name: &str, settings: &Model) -> Result<String> {
-    Client::new(name, settings).map_err(anyhow::Error::msg)?.probe().await.map_err(|fault| anyhow!(fault.message))?;
+async fn model(name: &str, settings: &Model, network: &Network) -> Result<String> {
+    Client::new(name, settings, network)
+        .map_err(anyhow::Error::msg)?
+        .probe()
+        .await
+        .map_err(|fault| anyhow!(fault.message))?;
     Ok(format!("answers, {}", if settings.usd_per_mtok.is_some() { "has a price" } else { "but has no price" }))
 }
 

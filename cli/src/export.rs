@@ -125,7 +125,8 @@ pub fn usual_folder(name: &Name) -> PathBuf {
 }
 
 fn run_folder(task: &Task) -> Option<String> {
-    let name = format!("{}-{}", task.source.short_name(), task.source.folder());
+    let row = task.source.row.as_ref().map(|row| row.id.clone());
+    let name = format!("{}-{}", task.source.short_name(), row.unwrap_or_else(|| task.source.folder()));
     let name: String =
         name.chars().take(80).map(|c| if c.is_ascii_alphanumeric() || "._".contains(c) { c } else { '-' }).collect();
     let name = Some(name.trim_matches(['-', '.'])).filter(|name| !name.is_empty()).unwrap_or("repository");

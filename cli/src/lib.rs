@@ -14,7 +14,9 @@ mod local;
 mod nats;
 mod output;
 mod progress;
+mod publishing;
 mod replay;
+mod reviewing;
 mod run;
 mod services;
 mod session;
@@ -108,6 +110,8 @@ async fn dispatch(global: &Global, command: Command) -> Result<Exit> {
         Command::Cancel { campaign, which } => control::cancel(global, campaign, which.selection(false)).await,
         Command::Pause { campaign } => control::pause(global, campaign).await,
         Command::Delete { campaign } => control::delete(global, campaign).await,
+        Command::Publishing(command) => Box::pin(publishing::dispatch(global, command)).await,
+        Command::Reviewing(command) => Box::pin(reviewing::dispatch(global, command)).await,
         Command::Coordinator { nats, listen } => services::coordinator(global, &nats, &listen).await,
         Command::Worker { nats, pools, listen } => services::worker(global, &nats, pools, listen).await,
         Command::PrivateNats { .. } => Ok(Exit::BadSetup),

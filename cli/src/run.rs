@@ -8,7 +8,7 @@ use muster_proto::{
     api::{Affected, Campaign, Events, Following, State, Submitted, Task},
     config::Config,
     ids::Name,
-    spec::Invalid,
+    spec::{Invalid, Spec},
     status::Cause,
     text::counted,
 };
@@ -24,14 +24,17 @@ use crate::{
     input,
     output::{self, note},
     progress::{self, Progress},
-    session, signals,
+    publishing, session, signals,
 };
 
 pub async fn run(global: &Global, Run { file, repos, limit, model, watch }: Run) -> Result<Exit> {
     let (mut spec, source) = input::spec::load(&file)?;
     let partial = !repos.is_empty() || limit.is_some();
-    if partial {
-        input::spec::narrow(&mut spec, &repos, limit.map(Into::into))?;
+    let narrow =
+        |spec: &mut Spec| if partial { input::spec::narrow(spec, &repos, limit.map(Into::into)) } else { Ok(()) };
+    let asks_a_forge = spec.repos.iter().any(|entry| entry.0.is_query());
+    if !asks_a_forge {
+        narrow(&mut spec)?;
     }
     if !model.is_empty() {
         spec.model = model.clone();
@@ -45,10 +48,15 @@ pub async fn run(global: &Global, Run { file, repos, limit, model, watch }: Run)
         config = Some(settings.config);
     }
     let submit = async |api: &Api| {
-        let submitted = api.post(&format!("/v1/campaigns?partial={partial}"), &spec).await;
         let located = |error: anyhow::Error| {
             error.downcast_ref::<Invalid>().map(|invalid| source.invalid(invalid)).unwrap_or(error)
         };
+        let mut spec = spec.clone();
+        if asks_a_forge {
+            publishing::discover(api, &mut spec).await.map_err(located)?;
+            narrow(&mut spec)?;
+        }
+        let submitted = api.post(&format!("/v1/campaigns?partial={partial}"), &spec).await;
         introduce(&submitted.map_err(located)?);
         Ok(())
     };
@@ -97,7 +105,7 @@ pub async fn export(global: &Global, name: Name, out: Option<PathBuf>) -> Result
 }
 
 /// In local mode, the config with the models that the campaign was started with.
-async fn config_for(global: &Global, name: &Name) -> Result<Option<Config>> {
+pub async fn config_for(global: &Global, name: &Name) -> Result<Option<Config>> {
     if global.server.is_some() {
         return Ok(None);
     }
@@ -110,7 +118,8 @@ async fn config_for(global: &Global, name: &Name) -> Result<Option<Config>> {
 fn check_keys<'a>(config: &Config, models: impl IntoIterator<Item = &'a String>) -> Result<()> {
     for name in models {
         let model = config.models.get(name).ok_or_else(|| anyhow!("the model {name:?} is no longer in the config"))?;
-        Client::new(name, model).map_err(|problem| anyhow!("the model {name:?} cannot be used: {problem}"))?;
+        Client::new(name, model, &config.network)
+            .map_err(|problem| anyhow!("the model {name:?} cannot be used: {problem}"))?;
     }
     Ok(())
 }
@@ -128,7 +137,7 @@ fn introduce(Submitted { campaign, restarted, kept, .. }: &Submitted) {
         note(format!("Results that stand: {kept}."));
     }
     if !campaign.verified && campaign.mode == muster_proto::harness::Mode::Change {
-        note("There is no `verify`, so every result is unverified.");
+        note("Where there is no `verify`, results are unverified.");
     }
 }
 
@@ -152,6 +161,7 @@ pub async fn start_and_follow(
     let command = async |api: &Api| {
         start(api).await?;
         follow(api, name, &results, &stop, config.is_some()).await?;
+        publishing::settle(api, name, &stop).await?;
         conclude(api, name, &results, &finish).await
     };
     match &config {
@@ -209,7 +219,7 @@ async fn conclude(
     Ok(exit_for(&summary.campaign))
 }
 
-fn report(global: &Global, results: &Results, summary: &Summary) -> Result<()> {
+pub fn report(global: &Global, results: &Results, summary: &Summary) -> Result<()> {
     if global.json {
         return output::json(&summary.json);
     }

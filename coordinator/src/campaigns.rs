@@ -5,6 +5,7 @@ use std::{collections::HashSet, sync::Arc};
 use muster_proto::{
     api::Submitted,
     ids::{Name, TaskId, unique},
+    message::Redo,
     repo::Repo,
 };
 
@@ -25,7 +26,7 @@ pub enum Others {
 impl Core {
     /// Makes or updates a campaign, and lets it run. The same spec again changes nothing.
     pub fn submit(&mut self, name: &Name, spec: Admitted, others: Others, by: &str) -> Result<Submitted, Refusal> {
-        let Admitted { work, fingerprint, models, budget, repos, after } = spec;
+        let Admitted { work, fingerprint, profiles, unverified, pull_request, models, budget, repos, after } = spec;
         let old = self.state.campaigns.get(name).cloned();
         let new_work = old.as_ref().is_none_or(|old| old.fingerprint != fingerprint);
         let new_budget = old.as_ref().is_none_or(|old| old.budget != budget);
@@ -39,7 +40,10 @@ impl Core {
                 self.release(&run, Place::Parked);
             }
         }
+        let unchecked_before = old.as_ref().is_some_and(|old| old.unverified == Some(true));
         let campaign = Campaign {
+            profiles,
+            unverified: Some(unverified || (others != Others::Drop && !new_work && unchecked_before)),
             partial: if others == Others::Keep {
                 old.as_ref().is_some_and(|old| old.partial)
             } else {
@@ -55,14 +59,17 @@ impl Core {
             models,
             budget,
         };
-        self.state.campaigns.insert(name.clone(), campaign);
+        self.state.campaigns.insert(name.clone(), campaign.clone());
+        if new_work {
+            self.state.works.insert(name.clone(), Arc::new(work));
+        }
 
         let (mut added, mut restarted, mut kept) = (0, 0, 0);
         let keys: Vec<TaskKey> = repos.iter().map(|(id, repo)| self.key_for(name, id, repo)).collect();
         for ((key, (_, repo)), after) in keys.iter().zip(repos).zip(after) {
             let task = &self.state.tasks[key];
             let after: Vec<u32> = after.into_iter().map(|place| keys[place].1).collect();
-            if task.fingerprint != fingerprint {
+            if task.fingerprint != campaign.fingerprint_for(task.profile, &repo) {
                 added += usize::from(task.fingerprint.is_empty());
                 restarted += usize::from(task.run.is_some());
                 // Another spec is another piece of work, and starts from the ref as it is now.
@@ -71,16 +78,20 @@ impl Core {
                 kept += 1;
             }
             let task = &self.state.tasks[key];
+            let fingerprint = campaign.fingerprint_for(task.profile, &repo);
             if !task.listed || task.repo != repo || task.after != after || task.fingerprint != fingerprint {
                 self.change_task(key, |task| {
-                    (task.listed, task.repo, task.after, task.fingerprint) = (true, repo, after, fingerprint.clone());
+                    (task.listed, task.repo, task.after, task.fingerprint) = (true, repo, after, fingerprint);
                 });
             }
         }
         let listed: HashSet<u32> = keys.iter().map(|key| key.1).collect();
         let stays = |task: &Task| match others {
             Others::Drop => false,
-            Others::KeepResults => (is_running || task.end.is_some()) && task.fingerprint == fingerprint,
+            Others::KeepResults => {
+                (is_running || task.end.is_some())
+                    && task.fingerprint == campaign.fingerprint_for(task.profile, &task.repo)
+            }
             Others::Keep => true,
         };
         let dropped = self.state.tasks_of(name).filter(|(key, task)| !listed.contains(&key.1) && !stays(task));
@@ -94,8 +105,8 @@ impl Core {
         if others != Others::Keep {
             self.resume(name, by)?;
         }
+        self.configure_publishing(name, pull_request);
         if new_work {
-            self.state.works.insert(name.clone(), Arc::new(work));
             self.ledger.forget_forecast(name);
             self.state.campaigns.get_mut(name).into_iter().for_each(|campaign| campaign.baselines_accepted = false);
         }
@@ -114,11 +125,13 @@ impl Core {
             after: Vec::new(),
             fingerprint: String::new(),
             base_commit: None,
+            profile: None,
             rung: 0,
             retries: 0,
             not_before: None,
             retried: false,
             start_patch: None,
+            redo: None,
             run: None,
             earlier_runs: Vec::new(),
             started_at: None,
@@ -142,11 +155,25 @@ impl Core {
     /// Drops a task's run or result, so that it starts from nothing.
     pub fn restart(&mut self, key: &TaskKey, unpin: bool) {
         self.retire_run(key, false);
+        let task = &self.state.tasks[key];
+        let profile = task.profile.filter(|_| !unpin);
+        let fingerprint = self.state.campaigns[&key.0].fingerprint_for(profile, &task.repo);
         self.change_task(key, |task| {
             task.forget_run();
             (task.rung, task.retries, task.not_before) = (0, 0, None);
-            (task.retried, task.start_patch) = (false, None);
+            (task.retried, task.start_patch, task.redo) = (false, None, None);
+            (task.profile, task.fingerprint) = (profile, fingerprint);
             task.base_commit.take_if(|_| unpin);
         });
+    }
+
+    /// Starts a task again from the patch of its run `redo.from`; with `latest`, on its ref as it is now.
+    pub fn redo(&mut self, key: &TaskKey, redo: Redo, latest: bool) -> Result<(), Refusal> {
+        if redo.note.is_some() && !self.state.layers(key).has_agent() {
+            return Err(Refusal::Conflict("the task has no `instruction`, so there is no agent to go back to".into()));
+        }
+        self.restart(key, latest);
+        self.change_task(key, |task| (task.retried, task.redo) = (true, Some(redo)));
+        Ok(())
     }
 }

@@ -149,7 +149,7 @@ impl Core {
         Ok(keys.len())
     }
 
-    fn select(
+    pub fn select(
         &self,
         name: &Name,
         which: &Selection,
@@ -191,6 +191,8 @@ impl Core {
         if matches!(self.campaign_view(name)?.state, api::State::Running | api::State::Pausing) {
             return Err(Refusal::Conflict(format!("`{name}` is running: pause or cancel it first")));
         }
+        self.forget_pulls(name);
+        self.forget_reviews(name);
         for key in self.state.all_tasks_of(name).map(|(key, _)| key.clone()).collect::<Vec<_>>() {
             self.retire_run(&key, false);
             self.state.tasks.remove(&key).and_then(|task| self.keys.remove(&task.id));

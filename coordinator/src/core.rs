@@ -11,13 +11,16 @@ use muster_proto::{
     config::Config,
     ids::{Name, RunId, TaskId},
     message::{Ask, Claim, Finish, GetWork, Heartbeat, Leave, Pin, Queued, Request, Settle, Worker},
-    spec::{Invalid, Work},
+    spec::Invalid,
+    work::Work,
 };
 
 use crate::{
     gate::Gate,
     ledger::{Caps, Ledger},
     permits::Waiter,
+    publish::{self, Publishing},
+    review::Reviews,
     state::{Batch, Campaign, State, Stored, Task, TaskKey},
 };
 
@@ -79,6 +82,9 @@ pub struct Core {
     pub now: Now,
     pub state: State,
     pub ledger: Ledger,
+    pub publishing: Publishing,
+    pub publisher: publish::Live,
+    pub reviews: Reviews,
     pub keys: HashMap<TaskId, TaskKey>,
     pub workers: BTreeMap<String, (Worker, Duration)>,
     pub sightings: HashMap<RunId, Sighting>,
@@ -96,7 +102,7 @@ pub struct Core {
 }
 
 impl Core {
-    pub fn new(settings: Arc<Settings>, Stored { state, ledger }: Stored, now: Now) -> Self {
+    pub fn new(settings: Arc<Settings>, Stored { state, ledger, publishing, reviews }: Stored, now: Now) -> Self {
         let gates = settings.config.models.iter().map(|(name, model)| (name.clone(), Gate::new(model.clone())));
         let mut core = Self {
             keys: state.tasks.iter().map(|(key, task)| (task.id.clone(), key.clone())).collect(),
@@ -106,6 +112,9 @@ impl Core {
             now,
             state,
             ledger,
+            publishing,
+            publisher: publish::Live::default(),
+            reviews,
             workers: BTreeMap::new(),
             sightings: HashMap::new(),
             waiters: Vec::new(),
@@ -173,7 +182,14 @@ impl Core {
     }
 
     pub fn take_batch(&mut self, snapshot: bool) -> Batch {
-        Batch { snapshot, resigned: false, state: self.state.take(snapshot), ledger: self.ledger.take(snapshot) }
+        Batch {
+            snapshot,
+            resigned: false,
+            state: self.state.take(snapshot),
+            ledger: self.ledger.take(snapshot),
+            publishing: self.publishing.take(snapshot),
+            reviews: self.reviews.take(snapshot),
+        }
     }
 
     pub fn campaign(&self, name: &Name) -> Result<&Campaign, Refusal> {

@@ -6,8 +6,11 @@ use muster_proto::{
     config::{Config, Limits},
     ids::{TaskId, digest},
     model::Identity,
+    pull::PullRequest,
     repo::Repo,
-    spec::{Budget, Invalid, Sandbox, Spec, Work},
+    sandbox::Sandbox,
+    spec::{Budget, Invalid, Spec},
+    work::Work,
 };
 
 use crate::{Mode, Settings};
@@ -16,6 +19,11 @@ use crate::{Mode, Settings};
 pub struct Admitted {
     pub work: Work,
     pub fingerprint: String,
+    /// The fingerprint under each profile, and then under none.
+    pub profiles: Vec<String>,
+    /// Whether some task has no checks.
+    pub unverified: bool,
+    pub pull_request: Option<PullRequest>,
     pub models: Vec<Identity>,
     pub budget: Budget,
     /// Without repeats.
@@ -27,19 +35,27 @@ pub struct Admitted {
 pub fn admit(spec: &Spec, settings: &Settings) -> Result<Admitted, Invalid> {
     let config = &settings.config;
     let mut spec = spec.clone();
+    for profile in &mut spec.profiles {
+        profile.sandbox = profile.sandbox.over(&spec.sandbox);
+        bound_sandbox(&mut profile.sandbox, &config.limits)?;
+    }
     bound_sandbox(&mut spec.sandbox, &config.limits)?;
     let work = spec.work()?;
+    let forms = || spec.repos.iter().flat_map(|entry| work.forms(&entry.0));
+    if let Some(limit) = &config.limits.hosts
+        && let Some(host) = forms().flat_map(|it| it.hosts()).find(|host| !limit.iter().any(|it| it.includes(host)))
+    {
+        return Err(Invalid::new("allow_hosts", format!("{host} is not in this fleet's `limits.hosts`")));
+    }
+    let (has_agent, unverified) = (forms().any(|it| it.has_agent()), forms().any(|it| !it.has_checks()));
     let budget = bound_budget(spec.budget.clone(), &config.limits)?;
     let unknown = work.harness.mcp.iter().find(|name| !config.mcp.contains_key(*name));
     Invalid::unless(unknown.is_none(), "mcp", &format!("the config has no [mcp.{}]", unknown.map_or("", |name| name)))?;
-    let models = if work.instruction.is_some() && work.harness.recordings.is_none() {
-        ladder(&spec.model, config, &budget)?
-    } else {
-        Vec::new()
-    };
+    let models =
+        if has_agent && work.harness.recordings.is_none() { ladder(&spec.model, config, &budget)? } else { Vec::new() };
     let mut places: HashMap<TaskId, usize> = HashMap::new();
     let mut repos: Vec<(TaskId, Repo)> = Vec::new();
-    for repo in spec.repos.into_iter().map(|entry| entry.0) {
+    for repo in spec.repos.into_iter().map(|entry| entry.0).filter(|repo| !repo.is_query()) {
         check_repo(&repo, settings)?;
         let id = TaskId::of(&spec.name, &repo);
         match *places.entry(id.clone()).or_insert(repos.len()) {
@@ -48,8 +64,14 @@ pub fn admit(spec: &Spec, settings: &Settings) -> Result<Admitted, Invalid> {
         }
     }
     let served_models: Vec<_> = models.iter().map(|model| (model.api, &model.model)).collect();
-    let fingerprint = digest(&(&work, served_models));
-    Ok(Admitted { after: order(&repos)?, work, fingerprint, models, budget, repos })
+    let fingerprint = digest(&(&work, &served_models));
+    let under = |place: usize| {
+        let asked: Vec<_> = work.profiles.iter().take(place + 1).map(|profile| &profile.if_file).collect();
+        digest(&(work.layers(Some(place), &Repo::default()).resolve(), &served_models, asked))
+    };
+    let profiles = (0..=work.profiles.len()).filter(|_| !work.profiles.is_empty()).map(under).collect();
+    let (after, pull_request) = (order(&repos)?, spec.pull_request);
+    Ok(Admitted { after, work, fingerprint, profiles, unverified, pull_request, models, budget, repos })
 }
 
 fn ladder(asked: &[String], config: &Config, budget: &Budget) -> Result<Vec<Identity>, Invalid> {
@@ -95,7 +117,9 @@ fn bound<T: PartialOrd + Copy + Display>(
 }
 
 fn bound_sandbox(sandbox: &mut Sandbox, limits: &Limits) -> Result<(), Invalid> {
-    let image = limits.images.is_empty() || limits.images.iter().any(|prefix| is_under(&sandbox.image, prefix));
+    let image = sandbox.image.is_empty()
+        || limits.images.is_empty()
+        || limits.images.iter().any(|prefix| is_under(&sandbox.image, prefix));
     Invalid::unless(image, "sandbox.image", &format!("is not under this fleet's `limits.images` {:?}", limits.images))?;
     let runtime = sandbox.runtime.as_ref().is_none_or(|name| name == "runsc" || limits.runtimes.contains(name));
     Invalid::unless(runtime, "sandbox.runtime", "is neither `runsc` nor in this fleet's `limits.runtimes`")?;

@@ -44,9 +44,10 @@ impl Core {
         Claimed::Go(Box::new(Assignment {
             verdict: self.state.runs[&queued.run].verdict.clone(),
             start_patch: task.start_patch.clone(),
+            redo: task.redo.clone(),
             hold: Hold { epoch: self.state.runs[&queued.run].epoch, run: queued.run },
             scope: campaign.scope.clone(),
-            fingerprint: task.fingerprint.clone(),
+            fingerprint: campaign.fingerprint.clone(),
             repo: task.repo.clone(),
             base_commit: task.base_commit.clone(),
             model: campaign.models.get(task.rung).cloned(),
@@ -144,6 +145,7 @@ impl Core {
         let priced = spent.usage.total() == 0 || self.has_price(key);
         let end = End { at: self.now.wall, outcome, spent, priced };
         self.change_task(key, |task| task.end = Some(end));
+        self.offer_result(key);
         self.announce_task("task.finished", key);
     }
 
@@ -213,9 +215,13 @@ impl Core {
     }
 
     /// A task keeps the commit that it first fetched.
-    pub fn pin(&mut self, Pin { hold, base_commit, fingerprint }: Pin) -> Option<Earlier> {
+    pub fn pin(&mut self, Pin { hold, base_commit, profile, fingerprint }: Pin) -> Option<Earlier> {
         let key = self.held(&hold)?.task.clone();
-        self.change_task(&key, |task| task.base_commit = task.base_commit.take().or(Some(base_commit)));
+        let own = self.state.campaigns[&key.0].fingerprint_for(profile, &self.state.tasks[&key].repo);
+        self.change_task(&key, |task| {
+            task.base_commit.get_or_insert(base_commit);
+            (task.profile, task.fingerprint) = (profile, own);
+        });
         self.state.verified.get(&fingerprint).filter(|_| !self.state.tasks[&key].retried).cloned()
     }
 

@@ -14,6 +14,7 @@ use muster_proto::{
     bus::{self, Bus, REQUESTS},
     config::{Unset, secret},
     log::Log,
+    spec::Invalid,
 };
 use secrecy::SecretString;
 use tokio::{
@@ -26,7 +27,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     Mode, Settings,
     core::{Body, Core, Now},
-    http,
+    http, publish,
     state::{Batch, Stored},
     webhooks::Receiver,
 };
@@ -41,6 +42,8 @@ pub enum Error {
     Bus(#[from] bus::Error),
     #[error(transparent)]
     Unset(#[from] Unset),
+    #[error(transparent)]
+    Config(#[from] Invalid),
     #[error("the HTTP server failed: {0}")]
     Io(#[from] std::io::Error),
     #[error(transparent)]
@@ -98,8 +101,12 @@ pub async fn serve(
     let router = http::router(handle.clone(), bus.clone(), settings.clone(), token)?;
     let mut receivers = Vec::new();
     for (name, hook) in &settings.config.webhooks {
-        let http =
-            reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).timeout(Duration::from_secs(10));
+        let http = settings
+            .config
+            .network
+            .client()?
+            .redirect(reqwest::redirect::Policy::none())
+            .timeout(Duration::from_secs(10));
         receivers.push(Receiver {
             name: name.clone(),
             url: hook.url.clone(),
@@ -109,9 +116,10 @@ pub async fn serve(
     }
     let chores = async {
         let deliveries = futures::future::join_all(receivers.iter().map(|receiver| receiver.deliver(&handle)));
-        tokio::join!(deliveries, empty_trash(&bus, &handle))
+        tokio::join!(deliveries, empty_trash(&bus, &handle), publish::serve(&handle, &bus, &settings))
     };
-    let mut driver = Driver { bus: bus.clone(), settings, inbox, published, stop, works: HashMap::new() };
+    let mut driver =
+        Driver { bus: bus.clone(), settings: settings.clone(), inbox, published, stop, works: HashMap::new() };
     tokio::select! {
         biased;
         result = driver.run() => Ok(result?),
@@ -224,7 +232,7 @@ impl Driver {
 
             let snapshot = journal.length > 2000 + core.state.tasks.len() / 10;
             let batch = core.take_batch(snapshot);
-            if snapshot || !batch.state.is_empty() || !batch.ledger.is_empty() || renewed.elapsed() >= RENEW {
+            if snapshot || !batch.is_empty() || renewed.elapsed() >= RENEW {
                 renewed = Instant::now();
                 journal.write(&batch).await?;
             }

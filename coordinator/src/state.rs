@@ -5,19 +5,22 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use muster_proto::{
     api::Act,
-    ids::{Name, RunId, TaskId},
-    message::{Block, Earlier, Outcome, Verdict},
+    ids::{Name, RunId, TaskId, digest},
+    message::{Block, Earlier, Outcome, Redo, Verdict},
     model::Identity,
     price::Spend,
     repo::Repo,
-    spec::{Budget, Work},
+    spec::Budget,
     status::{Failure, Pause},
     units::Blob,
+    work::{Layers, Work},
 };
 use serde::{Deserialize, Serialize};
 
 use crate::{
     ledger::{Ledger, LedgerRows},
+    publish::{Publishing, PublishingRows},
+    review::{ReviewRows, Reviews},
     table::tables,
 };
 
@@ -45,6 +48,12 @@ pub struct Campaign {
     /// Differs between two campaigns that have had the same name.
     pub scope: String,
     pub fingerprint: String,
+    /// The fingerprint under each profile, and then under none.
+    #[serde(default)]
+    pub profiles: Vec<String>,
+    /// Whether some task has no checks.
+    #[serde(default)]
+    pub unverified: Option<bool>,
     pub models: Vec<Identity>,
     pub budget: Budget,
     pub pause: Option<Pause>,
@@ -67,6 +76,9 @@ pub struct Task {
     pub after: Vec<u32>,
     pub fingerprint: String,
     pub base_commit: Option<String>,
+    /// Known once the base commit is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub profile: Option<usize>,
     /// Its place on the ladder of models.
     pub rung: usize,
     pub retries: u8,
@@ -78,6 +90,8 @@ pub struct Task {
     pub retried: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub start_patch: Option<Blob>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub redo: Option<Redo>,
     pub run: Option<RunId>,
     pub earlier_runs: Vec<RunId>,
     pub started_at: Option<Timestamp>,
@@ -138,12 +152,16 @@ pub struct Batch {
     pub resigned: bool,
     pub state: StateRows,
     pub ledger: LedgerRows,
+    pub publishing: PublishingRows,
+    pub reviews: ReviewRows,
 }
 
 #[derive(Debug, Default)]
 pub struct Stored {
     pub state: State,
     pub ledger: Ledger,
+    pub publishing: Publishing,
+    pub reviews: Reviews,
 }
 
 impl Stored {
@@ -153,6 +171,22 @@ impl Stored {
         }
         self.state.replay(batch.state);
         self.ledger.replay(batch.ledger);
+        self.publishing.replay(batch.publishing);
+        self.reviews.replay(batch.reviews);
+    }
+}
+
+impl Batch {
+    pub fn is_empty(&self) -> bool {
+        self.state.is_empty() && self.ledger.is_empty() && self.publishing.is_empty() && self.reviews.is_empty()
+    }
+}
+
+impl Campaign {
+    /// It covers the task's own profile and row, so that a change to another's redoes nothing.
+    pub fn fingerprint_for(&self, profile: Option<usize>, repo: &Repo) -> String {
+        let shared = profile.and_then(|place| self.profiles.get(place)).unwrap_or(&self.fingerprint);
+        repo.row.as_ref().map_or_else(|| shared.clone(), |row| digest(&(shared, row, repo.identity())))
     }
 }
 
@@ -169,6 +203,11 @@ impl Task {
 }
 
 impl State {
+    pub fn layers(&self, key: &TaskKey) -> Layers<'_> {
+        let task = &self.tasks[key];
+        self.works[&key.0].layers(task.profile, &task.repo)
+    }
+
     /// A campaign's listed tasks, in order.
     pub fn tasks_of(&self, name: &Name) -> impl Iterator<Item = (&TaskKey, &Task)> {
         self.all_tasks_of(name).filter(|(_, task)| task.listed)

@@ -6,7 +6,7 @@ use muster_proto::{
     api::{self, Events, Page, Paging, TaskQuery},
     ids::{Name, TaskId},
     message::{Block, Worker},
-    spec::{Invalid, Work},
+    spec::Invalid,
     status::Status,
     text::shorten,
 };
@@ -63,7 +63,8 @@ impl Core {
             name: name.clone(),
             state,
             pause: campaign.pause.clone(),
-            verified: !self.state.works[name].verify.is_empty(),
+            verified: campaign.unverified.map_or(self.state.works[name].has_checks(), |unverified| !unverified),
+            pull_requests: self.pulls_view(name),
             mode: self.state.works[name].harness.mode,
             replay: self.state.works[name].harness.recordings.is_some(),
             fingerprint: campaign.fingerprint.clone(),
@@ -85,7 +86,7 @@ impl Core {
 
     pub fn task_view(&self, key: &TaskKey) -> api::Task {
         let (name, task) = (&key.0, &self.state.tasks[key]);
-        let work = &self.state.works[name];
+        let work = self.state.layers(key);
         let status = self.status(name, task);
         let (spent, priced) = match (&task.end, task.run.as_ref().and_then(|run| self.ledger.runs.get(run))) {
             (Some(end), _) => (end.spent, end.priced),
@@ -102,7 +103,11 @@ impl Core {
             repo: task.repo.given().to_owned(),
             source: task.repo.clone(),
             base_commit: task.base_commit.clone(),
-            task: summary(work),
+            task: shorten(&work.summary(), 2000),
+            profile: work.profile.map(|profile| profile.name()),
+            patch_digest: outcome.map(|outcome| outcome.patch_digest.clone()).filter(|it| !it.is_empty()),
+            approved: self.is_approved(key),
+            pull_request: self.pull_view(key),
             model: self.state.campaigns[name].models.get(task.rung).map(|model| model.name.clone()),
             status,
             reason: task.failure().map(|failure| failure.reason),
@@ -115,7 +120,7 @@ impl Core {
             run_fingerprint: outcome.map(|outcome| outcome.fingerprint.clone()).filter(|it| !it.is_empty()),
             reused_from: outcome.and_then(|outcome| outcome.reused_from.clone()),
             findings: outcome.map_or(0, |outcome| outcome.findings),
-            verified: status == Status::Success && !work.verify.is_empty(),
+            verified: status == Status::Success && work.has_checks(),
             started_at: task.started_at,
             finished_at: task.end.as_ref().map(|end| end.at),
             steps: outcome.map_or(0, |outcome| outcome.steps),
@@ -168,11 +173,6 @@ impl Core {
     pub fn worker_views(&self) -> Vec<Worker> {
         self.workers.values().map(|(worker, _)| worker.clone()).collect()
     }
-}
-
-fn summary(work: &Work) -> String {
-    let script = || work.script.0.iter().map(|command| command.run.as_str()).collect::<Vec<_>>().join("\n");
-    work.instruction.as_deref().map_or_else(|| shorten(&script(), 2000), |text| shorten(text, 2000))
 }
 
 fn page<T>(

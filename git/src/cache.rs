@@ -7,15 +7,14 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use muster_proto::{
     ids::digest,
+    network::Network,
     repo::Repo,
     status::{Failure, Reason},
 };
-use secrecy::{ExposeSecret, SecretString};
 
-use crate::{Error, Snapshot, command::Git};
+use crate::{Credential, Error, Snapshot, command::Git, route::Route};
 
 const FETCH_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 /// Git has no exit codes for these, so its English messages are all there is to go by.
@@ -34,26 +33,22 @@ const LASTING_FAULTS: &[(&str, Reason)] = &[
     ("Host key verification failed", Reason::RepositoryUnavailable),
     ("dubious ownership", Reason::RepositoryUnavailable),
     ("mismatched algorithms", Reason::RepositoryUnavailable),
+    ("certificate", Reason::RepositoryUnavailable),
     ("returned error: 30", Reason::RepositoryUnavailable),
     ("returned error: 401", Reason::RepositoryUnavailable),
     ("returned error: 403", Reason::RepositoryUnavailable),
 ];
 
-/// A forge's read token, for addresses under `url`.
-pub struct Credential {
-    pub url: String,
-    pub token: SecretString,
-}
-
 pub struct Cache {
     root: PathBuf,
     credentials: Vec<Credential>,
+    route: Route,
 }
 
 impl Cache {
-    pub fn new(root: &Path, credentials: Vec<Credential>) -> io::Result<Self> {
+    pub fn new(root: &Path, credentials: Vec<Credential>, network: &Network) -> io::Result<Self> {
         fs::create_dir_all(root)?;
-        Ok(Self { root: root.canonicalize()?, credentials })
+        Ok(Self { root: root.canonicalize()?, credentials, route: Route::new(network)? })
     }
 
     /// Fails if nothing can be stored.
@@ -114,31 +109,9 @@ impl Cache {
         tokio::time::timeout(FETCH_TIMEOUT, fetch.run()).await.unwrap_or_else(|_| late())
     }
 
-    /// A command that may use the user's credentials, and can never ask for one.
     fn remote(&self, repository: &Path, repo: &Repo, verb: &str) -> Git {
-        let git = Git::as_user(repository, verb)
-            .env("GIT_DIR", repository)
-            .env("GIT_ALLOW_PROTOCOL", "file:git:http:https:ssh")
-            .env("GIT_TERMINAL_PROMPT", "0")
-            .env("GIT_HTTP_LOW_SPEED_LIMIT", "1")
-            .env("GIT_HTTP_LOW_SPEED_TIME", "300")
-            .env("GIT_ASKPASS", "")
-            .env("GCM_INTERACTIVE", "never")
-            .env("SSH_ASKPASS", "false")
-            .env("SSH_ASKPASS_REQUIRE", "force");
         let under = |forge: &&Credential| repo.url.starts_with(&format!("{}/", forge.url.trim_end_matches('/')));
-        let Some(forge) = self.credentials.iter().find(under) else { return git };
-        let basic = BASE64_STANDARD.encode(format!("x-access-token:{}", forge.token.expose_secret()));
-        // In the environment, where `ps` does not show it; bound to the forge's address; and never redirected.
-        let settings = [
-            (format!("http.{}.extraHeader", forge.url), format!("Authorization: Basic {basic}")),
-            ("http.followRedirects".to_owned(), "false".to_owned()),
-        ];
-        let taken: usize = std::env::var("GIT_CONFIG_COUNT").ok().and_then(|count| count.parse().ok()).unwrap_or(0);
-        let git = git.env("GIT_CONFIG_COUNT", (taken + settings.len()).to_string());
-        settings.into_iter().zip(taken..).fold(git, |git, ((key, value), index)| {
-            git.env(format!("GIT_CONFIG_KEY_{index}"), key).env(format!("GIT_CONFIG_VALUE_{index}"), value)
-        })
+        self.route.git(repository, verb, self.credentials.iter().find(under))
     }
 
     /// Deletes the repositories that were used longest ago, until the rest fit in `limit` bytes.

@@ -7,13 +7,15 @@ mod apply;
 mod cache;
 mod command;
 mod patch;
+mod route;
 mod snapshot;
 
 pub use apply::{Applied, apply_to_checkout};
-pub use cache::{Cache, Credential};
+pub use cache::Cache;
 pub use command::version;
 use muster_proto::status::Failure;
 pub use patch::Patch;
+pub use route::Credential;
 pub use snapshot::{Checkout, Snapshot};
 
 #[derive(Debug, thiserror::Error)]

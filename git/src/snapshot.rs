@@ -68,6 +68,13 @@ impl Snapshot {
         self.entry.join(&self.commit)
     }
 
+    /// Those of `paths` that the commit has.
+    pub async fn existing(&self, paths: &[String]) -> Result<Vec<String>, Error> {
+        let listing = Git::isolated(&self.entry.join("git"), "ls-tree").args(["-t", "-z", "--name-only", &self.commit]);
+        let listing = listing.args(["--"]).args(paths).run().await?;
+        Ok(String::from_utf8_lossy(&listing).split_terminator('\0').map(Into::into).collect())
+    }
+
     /// What a plain clone of the commit holds.
     pub fn checkout(&self) -> Checkout {
         Checkout { archives: vec![self.folder().join("tree.tar"), self.folder().join("git.tar")], _scratch: None }

@@ -10,6 +10,7 @@ use crate::{
     ids::{Name, RunId, TaskId},
     message::Worker,
     price::Usage,
+    pull::{Pull, Pulls},
     repo::{Entry, Repo},
     spec::{Budget, Spec},
     status::{Class, Pause, Reason, Status},
@@ -21,7 +22,7 @@ pub struct Campaign {
     pub name: Name,
     pub state: State,
     pub pause: Option<Pause>,
-    /// False if the campaign has no `verify`: its successes were checked by nothing.
+    /// False if some of its tasks have no `verify`: their successes were checked by nothing.
     pub verified: bool,
     pub mode: crate::harness::Mode,
     /// Whether recorded replies stand in for the model.
@@ -41,6 +42,8 @@ pub struct Campaign {
     pub created_at: Timestamp,
     /// Who did what, oldest first.
     pub history: Vec<Act>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pull_requests: Option<Pulls>,
 }
 
 impl Campaign {
@@ -127,6 +130,17 @@ pub struct Task {
     pub findings: u64,
     pub artifacts: Vec<String>,
     pub earlier_runs: Vec<RunId>,
+    /// The `if_file` of its profile.
+    #[serde(default)]
+    pub profile: Option<String>,
+    /// Of the patch's text.
+    #[serde(default)]
+    pub patch_digest: Option<String>,
+    /// Whether a person has approved this very patch.
+    #[serde(default)]
+    pub approved: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pull_request: Option<Pull>,
 }
 
 pub const PATCH: &str = "change.patch";

@@ -6,7 +6,11 @@ use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    forge::Forge,
+    host::Host,
     model::Model,
+    network::Network,
+    registry::Registry,
     spec::Invalid,
     units::{Size, Span, Usd},
 };
@@ -24,11 +28,15 @@ pub struct Config {
     pub expire_after: Option<Span>,
     /// The bound on a worker's cache of repositories.
     pub cache_size: Size,
+    /// The bound on its cache of what sandboxes downloaded from `registries`.
+    pub download_cache_size: Size,
     pub price_list_url: String,
     /// Where local mode gets `nats-server` if none is installed.
     pub nats_image: String,
     pub models: BTreeMap<String, Model>,
     pub forges: BTreeMap<String, Forge>,
+    pub registries: BTreeMap<String, Registry>,
+    pub network: Network,
     pub mcp: BTreeMap<String, McpServer>,
     pub limits: Limits,
     pub tokens: BTreeMap<String, Token>,
@@ -45,10 +53,13 @@ impl Default for Config {
             daily_usd: None,
             expire_after: None,
             cache_size: Size::mib(10 << 10),
+            download_cache_size: Size::mib(10 << 10),
             price_list_url: "https://models.dev/api.json".into(),
             nats_image: "nats:2.10.27".into(),
             models: BTreeMap::new(),
             forges: BTreeMap::new(),
+            registries: BTreeMap::new(),
+            network: Network::default(),
             mcp: BTreeMap::new(),
             limits: Limits::default(),
             tokens: BTreeMap::new(),
@@ -56,23 +67,6 @@ impl Default for Config {
             nats: Nats::default(),
         }
     }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Forge {
-    pub kind: ForgeKind,
-    pub url: String,
-    pub token_env: Option<String>,
-    pub read_token_env: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum ForgeKind {
-    Gitea,
-    Github,
-    Gitlab,
 }
 
 /// A program that runs beside the worker and speaks MCP on its stdin and stdout.
@@ -94,6 +88,8 @@ pub struct Limits {
     pub images: Vec<String>,
     /// Container runtimes that a campaign may name, besides `runsc`.
     pub runtimes: Vec<String>,
+    /// What `allow_hosts` may name. Any public host, unless set.
+    pub hosts: Option<Vec<Host>>,
     pub cpus: Option<f64>,
     pub memory: Option<Size>,
     pub pids: Option<u32>,
@@ -143,11 +139,12 @@ impl Config {
             model.check().map_err(|error| under("models", name, error))?;
         }
         for (name, forge) in &self.forges {
-            check_address(&forge.url)
-                .and(check_variable("token_env", forge.token_env.as_deref()))
-                .and(check_variable("read_token_env", forge.read_token_env.as_deref()))
-                .map_err(|error| under("forges", name, error))?;
+            forge.check().map_err(|error| under("forges", name, error))?;
         }
+        for (name, registry) in &self.registries {
+            registry.check(name).map_err(|error| under("registries", name, error))?;
+        }
+        self.network.check()?;
         for (name, hook) in &self.webhooks {
             check_address(&hook.url)
                 .and(check_variable("secret_env", Some(&hook.secret_env)))
@@ -166,7 +163,7 @@ impl Config {
     }
 }
 
-fn check_address(url: &str) -> Result<(), Invalid> {
+pub(crate) fn check_address(url: &str) -> Result<(), Invalid> {
     let usable = url::Url::parse(url).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
     Invalid::unless(usable, "url", "must be an http or https address")
 }

@@ -35,11 +35,19 @@ pub enum Event {
     Released {
         why: String,
     },
+    /// The place in `profiles` of the first that fits, or their number if none does.
+    Profiled {
+        base_commit: String,
+        profile: usize,
+        file: Option<String>,
+    },
     Fetched {
         base_commit: String,
         /// Of all that shapes the run.
         #[serde(default)]
         fingerprint: String,
+        #[serde(default)]
+        image_id: String,
         /// A verified run with the same fingerprint.
         #[serde(default)]
         equal: Option<Earlier>,
@@ -52,6 +60,10 @@ pub enum Event {
         output: String,
         ms: u64,
     },
+    /// What commands asked of the proxy and the mirror.
+    Connected {
+        connections: Vec<Connection>,
+    },
     /// `only_if`, `setup` and `baseline` passed. They changed some tracked files, and made some new ones.
     Prepared {
         altered: Vec<Blob>,
@@ -62,6 +74,9 @@ pub enum Event {
     Scripted {
         changes: Vec<Change>,
         failure: Option<Failure>,
+        /// For the agent, which then starts whether or not the checks pass.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        note: Option<String>,
     },
     /// Muster's words to the model.
     Told {
@@ -128,6 +143,28 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         findings: Vec<Finding>,
     },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Connection {
+    /// A phase, or `agent`.
+    pub by: String,
+    /// `host:port` through the proxy; a method and an address at the mirror.
+    pub to: String,
+    pub result: Passage,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub detail: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Passage {
+    Connected,
+    Downloaded,
+    Cached,
+    NotFound,
+    Refused,
+    Failed,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

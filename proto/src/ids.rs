@@ -57,7 +57,7 @@ id!(
     Name
 );
 id!(
-    /// The same for one repository, ref and folder of one campaign.
+    /// The same for one row, or for one repository, ref and folder, of one campaign.
     TaskId
 );
 id!(
@@ -77,7 +77,8 @@ fn checked(text: String) -> Result<String, String> {
 
 impl TaskId {
     pub fn of(campaign: &Name, repo: &crate::repo::Repo) -> Self {
-        Self(digest(&(campaign, repo.identity()))[..20].to_owned())
+        let of_row = repo.row.as_ref().map(|row| digest(&(campaign, &row.id)));
+        Self(of_row.unwrap_or_else(|| digest(&(campaign, repo.identity())))[..20].to_owned())
     }
 }
 

@@ -6,13 +6,14 @@ use async_nats::{
     jetstream::{
         context::PublishErrorKind,
         message::StreamMessage,
-        stream::{LastRawMessageErrorKind, Stream},
+        stream::{LastRawMessageError, LastRawMessageErrorKind, Stream},
     },
 };
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
     bus::{Bus, Error, persist},
+    event::{Event, Record},
     ids::unique,
 };
 
@@ -37,6 +38,25 @@ impl Log {
         let entry = self.bus.unpack(Some(&message.headers), &message.payload).await?;
         self.last = message.sequence;
         Ok(Some(entry))
+    }
+
+    /// The newest entry. It does not move the log on.
+    pub async fn newest<T: DeserializeOwned>(&self) -> Result<Option<T>, Error> {
+        let read = || async { found(self.stream.get_last_raw_message_by_subject(&self.subject).await) };
+        let Some(message) = persist(read).await? else { return Ok(None) };
+        self.bus.unpack(Some(&message.headers), &message.payload).await.map(Some)
+    }
+
+    /// The patch of a run that has ended, or that waits for approval. Empty for any other.
+    pub async fn patch(mut self) -> Result<Vec<u8>, Error> {
+        if let Some(Record { event: Event::Finished { patch, .. }, .. }) = self.newest().await? {
+            return Ok(patch.0);
+        }
+        let mut text = Vec::new();
+        while let Some(Record { event, .. }) = self.next().await? {
+            event.patch().into_iter().for_each(|patch| text.clone_from(&patch.0));
+        }
+        Ok(text)
     }
 
     /// Fails with [`Error::Fenced`] if someone else has appended since this log last read or wrote.
@@ -78,10 +98,14 @@ impl Log {
     }
 
     async fn following(&self) -> Result<Option<StreamMessage>, Error> {
-        match self.stream.get_first_raw_message_by_subject(&self.subject, self.last + 1).await {
-            Ok(message) => Ok(Some(message)),
-            Err(error) if error.kind() == LastRawMessageErrorKind::NoMessageFound => Ok(None),
-            Err(error) => Err(Error::nats(error)),
-        }
+        found(self.stream.get_first_raw_message_by_subject(&self.subject, self.last + 1).await)
+    }
+}
+
+fn found(message: Result<StreamMessage, LastRawMessageError>) -> Result<Option<StreamMessage>, Error> {
+    match message {
+        Ok(message) => Ok(Some(message)),
+        Err(error) if error.kind() == LastRawMessageErrorKind::NoMessageFound => Ok(None),
+        Err(error) => Err(Error::nats(error)),
     }
 }

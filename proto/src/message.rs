@@ -10,9 +10,10 @@ use crate::{
     model::Identity,
     price::Usage,
     repo::Repo,
-    spec::{Budget, Work},
+    spec::Budget,
     status::{Failure, Pause, Status},
     units::Blob,
+    work::Work,
 };
 
 /// The message on the task queue. A run that was handed back is queued again with the next `ticket`.
@@ -89,6 +90,7 @@ pub struct Assignment {
     pub campaign: Name,
     /// The campaign's part of the store.
     pub scope: String,
+    /// The campaign's.
     pub fingerprint: String,
     pub repo: Repo,
     pub base_commit: Option<String>,
@@ -97,6 +99,16 @@ pub struct Assignment {
     pub verdict: Option<Verdict>,
     /// A person's correction, which takes the place of `script`.
     pub start_patch: Option<Blob>,
+    pub redo: Option<Redo>,
+}
+
+/// A run that goes on from an earlier run's patch. The agent starts if there is a `note`, or if the patch no longer
+/// applies or passes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Redo {
+    pub from: RunId,
+    /// What was wrong with that patch, for the agent.
+    pub note: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -109,6 +121,7 @@ pub struct GetWork {
 pub struct Pin {
     pub hold: Hold,
     pub base_commit: String,
+    pub profile: Option<usize>,
     /// The answer is a verified run that had the same.
     pub fingerprint: String,
 }
@@ -261,6 +274,10 @@ pub struct Outcome {
     pub reusable: bool,
     pub reused_from: Option<RunId>,
     pub findings: u64,
+    /// Of the patch's text.
+    pub patch_digest: String,
+    /// The id of the image that it ran in.
+    pub image_id: String,
 }
 
 impl Outcome {

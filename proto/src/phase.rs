@@ -8,7 +8,7 @@ use serde::{
     de::{self, value::MapAccessDeserializer},
 };
 
-use crate::units::Span;
+use crate::{host::Host, units::Span};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -16,8 +16,16 @@ pub enum Phase {
     OnlyIf,
     Setup,
     Baseline,
+    MustFailBefore,
     Script,
     Verify,
+}
+
+impl Phase {
+    pub const ALL: [Self; 6] =
+        [Self::OnlyIf, Self::Setup, Self::Baseline, Self::MustFailBefore, Self::Script, Self::Verify];
+    /// What a patch must pass.
+    pub const CHECKS: [Self; 2] = [Self::MustFailBefore, Self::Verify];
 }
 
 impl fmt::Display for Phase {
@@ -30,6 +38,8 @@ impl fmt::Display for Phase {
 pub struct Command {
     pub run: String,
     pub timeout: Span,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub allow_hosts: Vec<Host>,
 }
 
 /// Commands that run in order until one fails.
@@ -51,6 +61,8 @@ impl Commands {
 struct Timed {
     run: Commands,
     timeout: Option<Span>,
+    #[serde(default)]
+    allow_hosts: Vec<Host>,
 }
 
 impl<'de> Deserialize<'de> for Commands {
@@ -66,7 +78,7 @@ impl<'de> de::Visitor<'de> for Forms {
     type Value = Commands;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("a command, a list of commands, or { run, timeout } (put quotes around a command such as \"true\")")
+        f.write_str("a command, a list of commands, or { run, timeout, allow_hosts } (put quotes around a command such as \"true\")")
     }
 
     fn visit_str<E: de::Error>(self, run: &str) -> Result<Commands, E> {
@@ -76,7 +88,7 @@ impl<'de> de::Visitor<'de> for Forms {
         if run.len() > LONGEST_COMMAND || run.contains('\0') {
             return Err(E::custom("a command is at most 100,000 bytes, without NUL; put a long script under `files`"));
         }
-        Ok(Commands(vec![Command { run: run.to_owned(), timeout: DEFAULT_TIMEOUT }]))
+        Ok(Commands(vec![Command { run: run.to_owned(), timeout: DEFAULT_TIMEOUT, allow_hosts: Vec::new() }]))
     }
 
     fn visit_seq<A: de::SeqAccess<'de>>(self, mut list: A) -> Result<Commands, A::Error> {
@@ -88,9 +100,10 @@ impl<'de> de::Visitor<'de> for Forms {
     }
 
     fn visit_map<A: de::MapAccess<'de>>(self, map: A) -> Result<Commands, A::Error> {
-        let Timed { mut run, timeout } = Timed::deserialize(MapAccessDeserializer::new(map))?;
+        let Timed { mut run, timeout, allow_hosts } = Timed::deserialize(MapAccessDeserializer::new(map))?;
         for command in &mut run.0 {
             command.timeout = timeout.unwrap_or(command.timeout);
+            command.allow_hosts.extend(allow_hosts.iter().cloned());
         }
         Ok(run)
     }
@@ -108,6 +121,7 @@ impl JsonSchema for Commands {
             "properties": {
                 "run": {"anyOf": [text, {"type": "array", "items": text}]},
                 "timeout": generator.subschema_for::<Span>(),
+                "allow_hosts": generator.subschema_for::<Vec<Host>>(),
             },
             "required": ["run"],
             "additionalProperties": false,

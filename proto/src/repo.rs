@@ -8,6 +8,8 @@ use serde::{
     de::{self, value::MapAccessDeserializer},
 };
 
+use crate::row::Row;
+
 /// One entry of `repos`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -29,6 +31,9 @@ pub struct Repo {
     /// A file with one repository on each line. The command line reads it; the API takes none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub file: Option<String>,
+    /// The row of `tasks` that this entry stands for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub row: Option<Box<Row>>,
 }
 
 impl From<String> for Repo {
@@ -72,9 +77,15 @@ impl Repo {
     }
 
     /// What a person may type to mean this repository.
-    pub fn aliases(&self) -> [String; 5] {
-        [self.given().trim_end_matches('/'), &self.url, self.identity().0, self.short_name(), &self.to_string()]
-            .map(str::to_owned)
+    pub fn aliases(&self) -> Vec<String> {
+        let names = [self.given().trim_end_matches('/'), &self.url, self.identity().0, self.short_name()];
+        let row = self.row.iter().map(|row| row.id.clone());
+        names.into_iter().map(str::to_owned).chain([self.to_string()]).chain(row).collect()
+    }
+
+    /// Whether the entry is a question for a forge, and not yet a repository.
+    pub fn is_query(&self) -> bool {
+        self.url.is_empty() && self.file.is_none()
     }
 
     pub fn answers_to(&self, text: &str) -> bool {
@@ -87,6 +98,7 @@ impl Repo {
             return if alone { Ok(()) } else { Err("`file` takes no other key beside it".into()) };
         }
         self.check_url()?;
+        self.row.iter().try_for_each(|row| row.check())?;
         if let Some(name) = &self.git_ref {
             let odd = |c: char| c.is_control() || " :*?[\\^~".contains(c);
             if name.is_empty() || name.len() > 255 || name.starts_with(['-', '+']) || name.contains(odd) {
@@ -136,9 +148,10 @@ impl fmt::Display for Repo {
             write!(f, "@{name}")?;
         }
         match self.folder().as_str() {
-            "" => Ok(()),
-            folder => write!(f, "#{folder}"),
+            "" => {}
+            folder => write!(f, "#{folder}")?,
         }
+        self.row.iter().try_for_each(|row| write!(f, " [{}]", row.id))
     }
 }
 

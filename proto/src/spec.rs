@@ -1,6 +1,6 @@
-//! `campaign.yaml`, and the part of it that a worker needs.
+//! `campaign.yaml`.
 
-use std::{collections::BTreeMap, fmt, num::NonZeroU64};
+use std::{collections::BTreeMap, fmt, num::NonZeroU64, sync::Arc};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
@@ -9,9 +9,14 @@ use crate::{
     harness::{Constraints, Exemption, Harness, Mode, Plugin, Policy, Recordings, Shares},
     ids::Name,
     model::Sampling,
-    phase::{Commands, Phase},
+    phase::Commands,
+    profile::Profile,
+    pull::PullRequest,
     repo::{Entry, Repo, Shorthand},
-    units::{Blob, Size, Span, Usd},
+    row::Tasks,
+    sandbox::Sandbox,
+    units::{Blob, Span, Usd},
+    work::{Agent, Work},
 };
 
 pub const MOST_REPOS: usize = 200_000;
@@ -29,7 +34,14 @@ pub struct Spec {
     pub instruction: Option<String>,
     #[serde(default)]
     pub repos: Vec<Entry<Repo>>,
+    /// A task for each row, in place of `repos`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tasks: Option<Tasks>,
+    #[serde(default)]
     pub sandbox: Sandbox,
+    /// The first whose file exists overrides the campaign's keys.
+    #[serde(default)]
+    pub profiles: Vec<Profile>,
     /// Read-only under `/muster/files`.
     #[serde(default)]
     pub files: Vec<Entry<File>>,
@@ -41,15 +53,20 @@ pub struct Spec {
     /// A repository where this fails before any change is skipped.
     #[serde(default)]
     pub baseline: Commands,
+    /// Checks that fail on the base commit, and pass with the patch.
+    #[serde(default)]
+    pub must_fail_before: Commands,
     /// Goes first. The agent starts only if `verify` then fails.
     #[serde(default)]
     pub script: Commands,
     #[serde(default)]
     pub verify: Commands,
     #[serde(default)]
+    pub agent: Agent,
+    #[serde(default)]
     pub budget: Budget,
     /// A configured model, or a ladder of them from cheap to strong.
-    #[serde(default, deserialize_with = "ladder")]
+    #[serde(default, deserialize_with = "one_or_more")]
     #[schemars(extend("type" = ["string", "array"]))]
     pub model: Vec<String>,
     #[serde(default)]
@@ -82,46 +99,12 @@ pub struct Spec {
     /// MCP servers from the operator's config.
     #[serde(default)]
     pub mcp: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pull_request: Option<PullRequest>,
     /// Set by `muster replay`.
     #[schemars(skip)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub recordings: Option<Recordings>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Sandbox {
-    pub image: String,
-    pub cpus: Option<f64>,
-    /// The container's whole cap. It includes `disk`.
-    pub memory: Option<Size>,
-    pub pids: Option<u32>,
-    pub disk: Option<Size>,
-    /// For the model's commands.
-    pub command_timeout: Option<Span>,
-    #[serde(default)]
-    pub env: BTreeMap<String, String>,
-    pub runtime: Option<String>,
-}
-
-impl Sandbox {
-    pub const DEFAULT_MEMORY: Size = Size::mib(2048);
-
-    pub fn cpus(&self) -> f64 {
-        self.cpus.unwrap_or(1.0)
-    }
-    pub fn memory(&self) -> Size {
-        self.memory.unwrap_or(Self::DEFAULT_MEMORY)
-    }
-    pub fn pids(&self) -> u32 {
-        self.pids.unwrap_or(512)
-    }
-    pub fn disk(&self) -> Size {
-        self.disk.unwrap_or(Size(self.memory().0 / 2))
-    }
-    pub fn command_timeout(&self) -> Span {
-        self.command_timeout.unwrap_or(Span::seconds(120))
-    }
 }
 
 /// A file that comes with the spec. The command line fills in `content`; the API needs it.
@@ -182,34 +165,6 @@ impl Budget {
     pub const DEFAULT_CAMPAIGN_TOKENS: NonZeroU64 = NonZeroU64::new(50_000_000).expect("not zero");
 }
 
-/// What decides a task's result: the spec without its name, repositories, budget and models.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Work {
-    pub instruction: Option<String>,
-    pub sandbox: Sandbox,
-    pub files: BTreeMap<String, Blob>,
-    pub only_if: Commands,
-    pub setup: Commands,
-    pub baseline: Commands,
-    pub script: Commands,
-    pub verify: Commands,
-    pub sampling: Sampling,
-    #[serde(default, skip_serializing_if = "Harness::is_default")]
-    pub harness: Harness,
-}
-
-impl Work {
-    pub fn commands(&self, phase: Phase) -> &Commands {
-        match phase {
-            Phase::OnlyIf => &self.only_if,
-            Phase::Setup => &self.setup,
-            Phase::Baseline => &self.baseline,
-            Phase::Script => &self.script,
-            Phase::Verify => &self.verify,
-        }
-    }
-}
-
 /// A value that cannot be used, and the key that holds it.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("`{key}`: {problem}")]
@@ -229,35 +184,26 @@ impl Invalid {
 }
 
 impl Spec {
+    /// Turns the rows of `tasks` into entries of `repos`, which is how they travel from here on.
+    pub fn list_rows(&mut self) -> Result<(), Invalid> {
+        let Some(tasks) = self.tasks.take() else { return Ok(()) };
+        Invalid::unless(self.repos.is_empty(), "tasks", "takes the place of `repos`: give one of the two")?;
+        let Tasks::Rows(rows) = tasks else {
+            return Err(Invalid::new("tasks", "only the command line reads a `file`"));
+        };
+        Invalid::unless(!rows.is_empty(), "tasks", "has no rows")?;
+        self.repos = rows.into_iter().map(|row| Entry(row.0)).collect();
+        Ok(())
+    }
+
     /// Checks what no single key can, and gives the work.
     pub fn work(&self) -> Result<Work, Invalid> {
         let check = Invalid::unless;
-        let instruction = self.instruction.as_deref().map(str::trim);
-        check(instruction != Some(""), "instruction", "is empty")?;
-        check(
-            instruction.is_some() || !self.script.is_empty(),
-            "instruction",
-            "give an `instruction`, a `script`, or both",
-        )?;
-        check(instruction.unwrap_or_default().len() <= LONGEST_INSTRUCTION, "instruction", "is over 200,000 bytes")?;
-        let agent_can_start = instruction.is_none() || self.script.is_empty() || !self.verify.is_empty();
-        check(
-            agent_can_start,
-            "script",
-            "with an `instruction` too it needs `verify`, which decides whether the agent starts",
-        )?;
         check(!self.repos.is_empty(), "repos", "names no repository")?;
         check(self.repos.len() <= MOST_REPOS, "repos", "has over 200,000 repositories")?;
         check(self.repos.iter().all(|repo| repo.0.file.is_none()), "repos", "only the command line reads a `file`")?;
-        self.sandbox.check()?;
         self.sampling.check()?;
-        let only_reads = instruction.is_some() && self.script.is_empty() && self.verify.is_empty() && !self.judge;
-        check(
-            self.mode == Mode::Change || only_reads,
-            "mode",
-            "a report has an `instruction`, and no `script`, `verify` or `judge`",
-        )?;
-        check(!self.judge || instruction.is_some(), "judge", "needs an `instruction` to hold the patch against")?;
+        self.pull_request.iter().try_for_each(|request| request.check(self))?;
         let harness = self.harness();
         harness.check()?;
 
@@ -269,10 +215,10 @@ impl Spec {
             }
         }
         check(files.values().map(|blob| blob.0.len()).sum::<usize>() <= MOST_FILE_BYTES, "files", "are over 16 MiB")?;
-        Ok(Work {
-            instruction: instruction.map(str::to_owned),
+        let work = Work {
+            instruction: self.instruction.as_deref().map(|text| text.trim().to_owned()),
             sandbox: self.sandbox.clone(),
-            files,
+            files: Arc::new(files),
             only_if: self.only_if.clone(),
             setup: self.setup.clone(),
             baseline: self.baseline.clone(),
@@ -280,7 +226,12 @@ impl Spec {
             verify: self.verify.clone(),
             sampling: self.sampling.clone(),
             harness,
-        })
+            must_fail_before: self.must_fail_before.clone(),
+            agent: self.agent.clone(),
+            profiles: self.profiles.clone(),
+        };
+        work.check(self.repos.iter().map(|entry| &entry.0))?;
+        Ok(work)
     }
 
     fn harness(&self) -> Harness {
@@ -302,31 +253,12 @@ impl Spec {
     }
 }
 
-impl Sandbox {
-    fn check(&self) -> Result<(), Invalid> {
-        let check = Invalid::unless;
-        let image = self.image.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && self.image.chars().all(|c| c.is_ascii_alphanumeric() || "._-/:@".contains(c))
-            && !self.image.contains("..");
-        check(image && self.image.len() <= 512, "sandbox.image", "is not an image name, such as `python:3.13`")?;
-        check((0.01..=1024.0).contains(&self.cpus()), "sandbox.cpus", "must be from 0.01 to 1024")?;
-        check(self.memory() >= Size::mib(64), "sandbox.memory", "must be at least 64MiB")?;
-        check(self.pids() >= 16, "sandbox.pids", "must be at least 16")?;
-        let fits = self.disk().0 + Size::mib(32).0 <= self.memory().0;
-        check(fits, "sandbox.disk", "is held in memory, so it must be at least 32MiB below `memory`")?;
-        let usable = |(name, value): (&String, &String)| {
-            !name.is_empty() && !name.contains(['=', '\0']) && !value.contains('\0') && value.len() < 100_000
-        };
-        check(self.env.iter().all(usable), "sandbox.env", "has a name or a value that no variable can have")
-    }
-}
-
-fn ladder<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+pub(crate) fn one_or_more<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
     struct Forms;
     impl<'de> de::Visitor<'de> for Forms {
         type Value = Vec<String>;
         fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-            f.write_str("the name of a configured model, or a list of them")
+            f.write_str("a name, or a list of names")
         }
         fn visit_str<E>(self, name: &str) -> Result<Self::Value, E> {
             Ok(vec![name.to_owned()])

@@ -49,6 +49,7 @@ pub enum Reason {
     BaselineFailed,
     NoChange,
     EmptyRepository,
+    NoProfile,
     RepositoryUnavailable,
     RefNotFound,
     PathNotFound,
@@ -56,6 +57,7 @@ pub enum Reason {
     OnlyIfError,
     SetupFailed,
     BaselineError,
+    PassedBefore,
     ScriptFailed,
     VerifyFailed,
     SetupAltersPatch,
@@ -81,7 +83,9 @@ pub enum Reason {
 impl Reason {
     pub fn status(self) -> Status {
         match self {
-            Self::NotApplicable | Self::BaselineFailed | Self::NoChange | Self::EmptyRepository => Status::Skipped,
+            Self::NotApplicable | Self::BaselineFailed | Self::NoChange | Self::EmptyRepository | Self::NoProfile => {
+                Status::Skipped
+            }
             Self::RunTime | Self::PhaseTimeout => Status::Timeout,
             Self::Cancelled => Status::Cancelled,
             _ => Status::Failed,
@@ -99,11 +103,13 @@ impl Reason {
         Some(match self {
             NotApplicable | NoChange | Cancelled => return None,
             ContextOverflow | RunTokens => Class::Context,
-            OnlyIfError | BaselineError | ScriptFailed | SetupAltersPatch | PhaseTimeout | ToolBroken => Class::Tool,
+            OnlyIfError | BaselineError | PassedBefore | ScriptFailed | SetupAltersPatch | PhaseTimeout
+            | ToolBroken => Class::Tool,
             GaveUp | GuardRefused | ReplayDiverged => Class::Prompt,
             VerifyFailed | Loop | RunSteps | RunTime | ModelRefused => Class::Model,
             BaselineFailed
             | EmptyRepository
+            | NoProfile
             | RepositoryUnavailable
             | RefNotFound
             | PathNotFound
@@ -121,13 +127,21 @@ impl Reason {
             Self::BaselineFailed => "`baseline` fails before any change. Mend the repository, the image or `setup`.",
             Self::NoChange => "Nothing was changed, and no check failed.",
             Self::EmptyRepository => "The repository has no commit.",
+            Self::NoProfile => "Add a profile for it, or give the campaign an image and checks of its own.",
             Self::RepositoryUnavailable => "Check the address, and that `git ls-remote` reaches it without a prompt.",
             Self::RefNotFound => "Give a branch, a tag or a full commit id as `ref`.",
             Self::PathNotFound => "`path` must be a folder of the base commit.",
             Self::CheckoutFailed => "If the checkout did not fit, raise `sandbox.disk` and `sandbox.memory`.",
             Self::OnlyIfError => "`only_if` must exit 0 or 1. Check that the image has what it runs.",
-            Self::SetupFailed => "Check `setup`. It runs without a network, and not as root.",
-            Self::BaselineError => "The image lacks what `baseline` runs, or it ran into a cap of the sandbox.",
+            Self::SetupFailed => {
+                "Check `setup`. It does not run as root, and reaches only its `allow_hosts` and the registries."
+            }
+            Self::BaselineError => {
+                "The image lacks what `baseline` or `must_fail_before` runs, or that ran into a cap."
+            }
+            Self::PassedBefore => {
+                "`must_fail_before` passes without a change. The fault is gone, or the check misses it."
+            }
             Self::ScriptFailed => "Mend `script` and run the campaign again.",
             Self::VerifyFailed => {
                 "Read the output with `muster show`. Sharpen the instruction, or add a stronger model."

@@ -23,6 +23,7 @@ impl Run<'_> {
     pub async fn act(&mut self, action: Action) -> Result<Event, Stop> {
         let (agent, workspace) = (&self.agent, &mut self.workspace);
         match action {
+            Action::Profile => self.profile().await,
             Action::Fetch => self.fetch().await,
             Action::Prepare(Some(earlier)) if let Some(finished) = Self::reuse(self.context.bus, &earlier).await? => {
                 Ok(finished)
@@ -38,11 +39,29 @@ impl Run<'_> {
             Action::Judge => self.caller.judge(agent, workspace).await,
             Action::Verify => self.verify().await,
             Action::Block(need, why) => {
-                let patch = workspace.patch(agent, &agent.changes).await?.ok().filter(|_| need == Need::Guard);
+                let patch = if need == Need::Guard { workspace.patch(agent, &agent.changes).await?.ok() } else { None };
                 Ok(Event::Blocked { need, why, patch: Blob(patch.unwrap_or_default().text) })
             }
             Action::Decide(verdict) => Ok(Event::Decided { verdict }),
         }
+    }
+
+    async fn profile(&mut self) -> Result<Event, Stop> {
+        let (work, repo) = (self.context.work, &self.context.task.repo);
+        let rooted = |file: &String| format!("{}/{file}", repo.folder()).trim_start_matches('/').to_owned();
+        let markers = || {
+            work.profiles.iter().enumerate().flat_map(|(place, it)| it.if_file.iter().map(move |file| (place, file)))
+        };
+        let snapshot = self.workspace.snapshot(&self.agent).await?;
+        let existing = snapshot.existing(&markers().map(|(_, file)| rooted(file)).collect::<Vec<_>>()).await?;
+        let (profile, file) = markers().find(|(_, file)| existing.contains(&rooted(file))).unzip();
+        if profile.is_none() && !work.stands_alone(repo) {
+            let files: Vec<&str> = markers().map(|(_, file)| file.as_str()).collect();
+            let detail = format!("no profile fits: it has none of {}", files.join(", "));
+            return Err(Stop::Fail(Failure::new(Reason::NoProfile, detail)));
+        }
+        let profile = profile.unwrap_or(work.profiles.len());
+        Ok(Event::Profiled { base_commit: snapshot.commit.clone(), profile, file: file.cloned() })
     }
 
     async fn fetch(&mut self) -> Result<Event, Stop> {
@@ -54,7 +73,7 @@ impl Run<'_> {
             ));
         }
         let base_commit = self.workspace.snapshot(&self.agent).await?.commit.clone();
-        let image = context.clock.stopped(context.worker.engine.image(work, &task.fingerprint)).await?;
+        let image = context.image().await?;
         let model = context
             .client()
             .ok()
@@ -67,10 +86,15 @@ impl Run<'_> {
             &image.id,
             model,
             harness,
-            &task.start_patch,
+            (&task.start_patch, &task.redo, &task.repo.row),
         ));
-        let pin = Pin { hold: task.hold.clone(), base_commit: base_commit.clone(), fingerprint: fingerprint.clone() };
-        Ok(Event::Fetched { base_commit, fingerprint, equal: ask(context.bus, pin).await? })
+        let pin = Pin {
+            hold: task.hold.clone(),
+            base_commit: base_commit.clone(),
+            profile: self.agent.profile,
+            fingerprint: fingerprint.clone(),
+        };
+        Ok(Event::Fetched { base_commit, fingerprint, image_id: image.id.clone(), equal: ask(context.bus, pin).await? })
     }
 
     /// Nothing if the earlier run's log has been deleted.
@@ -121,7 +145,7 @@ impl Run<'_> {
         // A replay is there to be run, and an MCP server's answers are in no fingerprint.
         let self_contained = work.harness.recordings.is_none() && work.harness.mcp.is_empty() && agent.blocks == 0;
         let outcome = Outcome {
-            reusable: failure.is_none() && !work.verify.is_empty() && self_contained && !agent.fingerprint.is_empty(),
+            reusable: failure.is_none() && work.has_checks() && self_contained && !agent.fingerprint.is_empty(),
             failure,
             base_commit: agent.base_commit.clone(),
             steps: agent.steps,
@@ -130,6 +154,8 @@ impl Run<'_> {
             fingerprint: agent.fingerprint.clone(),
             reused_from: None,
             findings: findings.len() as u64,
+            patch_digest: digest(&Blob(patch.text.clone())),
+            image_id: agent.image_id.clone(),
         };
         Event::Finished { outcome, patch: Blob(patch.text), findings }
     }

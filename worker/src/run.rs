@@ -1,6 +1,9 @@
 //! Drives one run: asks the agent what is next, does it, and logs what came of it.
 
-use std::{sync::atomic::Ordering, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use muster_proto::{
@@ -8,8 +11,8 @@ use muster_proto::{
     event::{Event, Record},
     log::Log,
     message::{Assignment, Finish, Leave},
-    spec::Work,
     status::{Cause, Failure, Pause, Reason},
+    work::Work,
 };
 
 use crate::{
@@ -18,6 +21,7 @@ use crate::{
     call::Caller,
     clock::Clock,
     link::ask,
+    sandbox::Image,
     service::Control,
     workspace::Workspace,
 };
@@ -92,15 +96,28 @@ impl Run<'_> {
         control: &Control,
     ) -> Result<(), bus::Error> {
         let mut log = bus.run_log(&task.scope, &task.hold.run);
-        let agent = claim(&mut log, task.hold.epoch, &worker.id).await?;
+        let mut agent = claim(&mut log, task.hold.epoch, &worker.id).await?;
         let clock = Clock::new(Duration::from_millis(agent.elapsed_ms));
-        let context = Context { worker, bus, task, work, clock: &clock, control };
-        Run { context, log, agent, workspace: Workspace::new(context), caller: Caller::new(context) }.go().await
+        loop {
+            let is_settled = work.profiles.is_empty() || agent.profile.is_some();
+            let own = (is_settled && (agent.profile.is_some() || task.repo.row.is_some()))
+                .then(|| work.layers(agent.profile, &task.repo).resolve());
+            let context = Context { worker, bus, task, work: own.as_ref().unwrap_or(work), clock: &clock, control };
+            let run = Run { context, log, agent, workspace: Workspace::new(context), caller: Caller::new(context) };
+            match Box::pin(run.go()).await? {
+                Some(so_far) => (log, agent) = so_far,
+                None => return Ok(()),
+            }
+        }
     }
 
-    async fn go(mut self) -> Result<(), bus::Error> {
+    /// Gives the run back once it has chosen its profile, since the work is then another.
+    async fn go(mut self) -> Result<Option<(Log, Agent)>, bus::Error> {
         let Context { bus, task, work, worker, .. } = self.context;
         loop {
+            if self.agent.profile.is_some() && !work.profiles.is_empty() {
+                return Ok(Some((self.log, self.agent)));
+            }
             let acted = match self.agent.next(work, task) {
                 Next::Report(outcome) => {
                     tracing::info!(status = %outcome.status(), "finished");
@@ -176,6 +193,10 @@ impl Run<'_> {
 }
 
 impl Context<'_> {
+    pub async fn image(&self) -> Result<Arc<Image>, SandboxError> {
+        self.clock.stopped(self.worker.engine.image(self.work, &self.task.fingerprint)).await
+    }
+
     pub fn handed_back(&self) -> Stop {
         Stop::Leave("the worker is draining, or the campaign is paused".into(), None)
     }
@@ -204,6 +225,6 @@ async fn claim(log: &mut Log, epoch: u64, worker: &str) -> Result<Agent, bus::Er
     Err(bus::Error::Fenced)
 }
 
-fn accepted(hold_was_good: bool) -> Result<(), bus::Error> {
-    if hold_was_good { Ok(()) } else { Err(bus::Error::Fenced) }
+fn accepted<T>(hold_was_good: bool) -> Result<Option<T>, bus::Error> {
+    if hold_was_good { Ok(None) } else { Err(bus::Error::Fenced) }
 }

@@ -18,7 +18,8 @@ use muster_proto::{
     config::{Config, Unset, secret},
     ids::unique,
     message::{self, Assignment, Claim, Claimed, GetWork, Heartbeat, Hold, Queued},
-    spec::{Sandbox, Work},
+    sandbox::Sandbox,
+    work::Work,
 };
 use tokio::{
     sync::{Mutex, Semaphore, watch},
@@ -110,8 +111,12 @@ impl Worker {
         Ok(Self {
             id,
             mcp,
-            cache: Cache::new(&folder, credentials).map_err(|error| Error::Cache(folder, error))?,
-            models: config.models.iter().map(|(name, model)| (name.clone(), Client::new(name, model))).collect(),
+            cache: Cache::new(&folder, credentials, &config.network).map_err(|error| Error::Cache(folder, error))?,
+            models: config
+                .models
+                .iter()
+                .map(|(name, model)| (name.clone(), Client::new(name, model, &config.network)))
+                .collect(),
             commands: Semaphore::new(commands.unwrap_or(engine.cpus as usize * 4)),
             slots: slots.unwrap_or(fitting as usize),
             cache_size: config.cache_size.0,

@@ -7,7 +7,7 @@ use muster_proto::text::headline;
 use regex::Regex;
 
 use crate::{
-    agent::context::BYTES_A_TOKEN,
+    agent::{context::BYTES_A_TOKEN, prompt::quoted},
     run::{Context, Stop},
     sandbox::Sandbox,
 };
@@ -80,8 +80,7 @@ pub async fn survey(context: Context<'_>, sandbox: &mut Sandbox) -> Result<Strin
         ("Tests that mention them", tests.join("\n"), 5),
     ];
     for (title, body, percent) in sections.into_iter().filter(|(_, body, _)| !body.trim().is_empty()) {
-        let body = first_lines(&body, room * percent / 100).replace("</repository_text>", "<\\/repository_text>");
-        text += &format!("\n## {title}\n<repository_text>\n{body}\n</repository_text>\n");
+        text += &format!("\n## {title}\n{}\n", quoted(&first_lines(&body, room * percent / 100)));
     }
     Ok(text)
 }

@@ -5,13 +5,14 @@ use std::time::Instant;
 use muster_git::{Checkout, Patch, Snapshot};
 use muster_proto::{
     event::{Changes, Event},
-    phase::Phase,
+    phase::{Command, Phase},
     status::{Failure, Reason},
+    text::shorten,
     units::Span,
 };
 
 use crate::{
-    agent::Agent,
+    agent::{Agent, prompt::quoted},
     metrics,
     run::{Context, Stop},
     sandbox::{Extras, Output, Sandbox},
@@ -83,8 +84,8 @@ impl<'a> Workspace<'a> {
     }
 
     async fn open(&mut self, checkout: &Checkout) -> Result<Result<Sandbox, Failure>, Stop> {
-        let Context { worker, work, task, clock, .. } = self.context;
-        let image = clock.stopped(worker.engine.image(work, &task.fingerprint)).await?;
+        let Context { worker, work, task, .. } = self.context;
+        let image = self.context.image().await?;
         let mut sandbox = worker.engine.start(&image, work, &task.hold.run).await?;
         for archive in &checkout.archives {
             let file = tokio::fs::File::open(archive).await.map_err(Stop::Disk)?;
@@ -111,6 +112,18 @@ impl<'a> Workspace<'a> {
             };
             return Err(Stop::Fail(refused.because(reason)));
         }
+        for command in &self.context.work.must_fail_before.0 {
+            match self.command(&mut sandbox, Phase::MustFailBefore, command).await? {
+                Ok(()) => {
+                    let detail = format!("`must_fail_before` passes on the base commit: {}", command.run);
+                    return Err(Stop::Fail(Failure::new(Reason::PassedBefore, detail)));
+                }
+                Err(refused) if refused.hit_a_cap || matches!(refused.exit, Some(126 | 127)) => {
+                    return Err(Stop::Fail(refused.because(Reason::BaselineError)));
+                }
+                Err(_) => {}
+            }
+        }
         let (altered, generated): (Vec<_>, Vec<_>) =
             sandbox.forget().await?.into_iter().partition(|(_, tracked)| *tracked);
         let [altered, generated] = [altered, generated].map(|files| files.into_iter().map(|(path, _)| path).collect());
@@ -119,12 +132,25 @@ impl<'a> Workspace<'a> {
     }
 
     pub async fn script(&mut self, agent: &Agent) -> Result<Event, Stop> {
-        if let Some(patch) = &self.context.task.start_patch {
+        let Context { task, work, bus, .. } = self.context;
+        if let Some(patch) = &task.start_patch {
             self.drop_sandbox();
-            return Ok(Event::Scripted {
-                changes: self.snapshot(agent).await?.changes_of(&patch.0).await?,
-                failure: None,
-            });
+            let changes = self.snapshot(agent).await?.changes_of(&patch.0).await?;
+            return Ok(Event::Scripted { changes, failure: None, note: None });
+        }
+        let mut note = None;
+        if let Some(redo) = &task.redo {
+            let patch = bus.run_log(&task.scope, &redo.from).patch().await?;
+            note = redo.note.as_ref().map(|note| include_str!("../prompts/sent_back.md").replace("{note}", note));
+            if let Ok(changes) = refusal(self.snapshot(agent).await?.changes_of(&patch).await)? {
+                self.drop_sandbox();
+                return Ok(Event::Scripted { changes, failure: None, note });
+            }
+            // A script may well do without the agent.
+            if work.script.is_empty() || note.is_some() {
+                let earlier = quoted(&shorten(&String::from_utf8_lossy(&patch), 12_000));
+                *note.get_or_insert_default() += &include_str!("../prompts/conflict.md").replace("{patch}", &earlier);
+            }
         }
         self.sandbox(agent).await?;
         let mut sandbox = self.sandbox.take().ok_or_else(|| Stop::SandboxLost("it was dropped".into()))?;
@@ -133,7 +159,7 @@ impl<'a> Workspace<'a> {
         let changes = sandbox.scan().await?.into_iter().map(|(change, _)| change).collect();
         // Only an agent has further use for it.
         self.sandbox = self.context.work.instruction.is_some().then_some(sandbox);
-        Ok(Event::Scripted { changes, failure })
+        Ok(Event::Scripted { changes, failure, note })
     }
 
     /// The patch for `changes`, or why there can be none.
@@ -154,7 +180,7 @@ impl<'a> Workspace<'a> {
             let detail = format!("`setup` or `baseline` changes {path}, so the patch would hold that change too");
             return Ok(Err(Failure::new(Reason::SetupAltersPatch, detail)));
         }
-        if self.context.work.verify.is_empty() {
+        if !self.context.work.has_checks() {
             return Ok(Ok(patch));
         }
         let started = Instant::now();
@@ -180,21 +206,35 @@ impl<'a> Workspace<'a> {
             let detail = format!("`setup` changes {path}, so the checks would not see it as the patch has it");
             return Ok(Err(Failure::new(Reason::SetupAltersPatch, detail)));
         }
-        Ok(self.phase(&mut sandbox, Phase::Verify).await?.map_err(|refused| refused.because(Reason::VerifyFailed)))
+        for (phase, command) in self.context.work.checks() {
+            if let Err(refused) = self.command(&mut sandbox, phase, command).await? {
+                return Ok(Err(refused.because(Reason::VerifyFailed)));
+            }
+        }
+        Ok(Ok(()))
     }
 
     async fn phase(&mut self, sandbox: &mut Sandbox, phase: Phase) -> Result<Result<(), Refused>, Stop> {
         for command in &self.context.work.commands(phase).0 {
-            let Output { exit, hit_a_cap, text, ms, .. } =
-                self.context.run_command(sandbox, &command.run, command.timeout, Extras::default()).await?;
-            let ending = exit.map_or("timed out".into(), |code| format!("exited {code}"));
-            let detail = format!("`{phase}` {ending}: {}\n{text}", command.run);
-            self.ran.push(Event::Ran { phase, command: command.run.clone(), exit, output: text, ms });
-            if exit != Some(0) {
-                return Ok(Err(Refused { exit, hit_a_cap, detail }));
+            if let Err(refused) = self.command(sandbox, phase, command).await? {
+                return Ok(Err(refused));
             }
         }
         Ok(Ok(()))
+    }
+
+    async fn command(
+        &mut self,
+        sandbox: &mut Sandbox,
+        phase: Phase,
+        command: &Command,
+    ) -> Result<Result<(), Refused>, Stop> {
+        let Output { exit, hit_a_cap, text, ms, .. } =
+            self.context.run_command(sandbox, &command.run, command.timeout, Extras::default()).await?;
+        let ending = exit.map_or("timed out".into(), |code| format!("exited {code}"));
+        let detail = format!("`{phase}` {ending}: {}\n{text}", command.run);
+        self.ran.push(Event::Ran { phase, command: command.run.clone(), exit, output: text, ms });
+        Ok(if exit == Some(0) { Ok(()) } else { Err(Refused { exit, hit_a_cap, detail }) })
     }
 }
 

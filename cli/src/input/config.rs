@@ -52,6 +52,9 @@ fn read(global: &Global, models: &[String]) -> Result<(Config, Vec<providers::Li
         .with_list_parse_key("allowed_repos")
         .with_list_parse_key("limits.images")
         .with_list_parse_key("limits.runtimes")
+        .with_list_parse_key("limits.hosts")
+        .with_list_parse_key("network.no_proxy")
+        .with_list_parse_key("network.allow_private")
         .source(Some(variables.filter(|(name, _)| is_key(name)).collect()));
     let layers =
         config::Config::builder().add_source(File::from_str(&source.text, FileFormat::Toml)).add_source(overrides);
@@ -60,7 +63,7 @@ fn read(global: &Global, models: &[String]) -> Result<(Config, Vec<providers::Li
 
     let nats = &mut config.nats;
     let files = [&mut nats.credentials_file, &mut nats.ca_file, &mut nats.cert_file, &mut nats.key_file];
-    for path in files.into_iter().flatten().chain([&mut config.state_dir]) {
+    for path in files.into_iter().flatten().chain(&mut config.network.ca_file).chain([&mut config.state_dir]) {
         *path = resolve(source.folder(), path);
     }
     let listed = providers::fill(&mut config, models);

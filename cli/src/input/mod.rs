@@ -2,6 +2,7 @@
 
 pub mod config;
 mod providers;
+mod rows;
 pub mod spec;
 
 use std::{
@@ -21,7 +22,11 @@ impl Source {
     pub fn read(path: &Path) -> Result<Self> {
         let bytes = read_bounded(path)?;
         let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
-        ensure!(!malformed && !text.contains('\0'), "{} is not UTF-8 text: save it as UTF-8", path.display());
+        ensure!(
+            !malformed && !text.contains('\0'),
+            "{} is not UTF-8 text: save it as UTF-8 (in Excel, as \"CSV UTF-8\")",
+            path.display()
+        );
         Ok(Self { path: path.to_owned(), text: text.into_owned() })
     }
 

@@ -62,7 +62,7 @@ pub async fn add_prices(config: &mut Config, listed: &[Listed]) {
     }) {
         return;
     }
-    let list = price_list(&config.price_list_url, &config.state_dir).await;
+    let list = price_list(config).await;
     for Listed(name, provider) in listed {
         let Some(model) = config.models.get_mut(name) else { continue };
         let entry = &list[provider]["models"][model.model.as_deref().unwrap_or_default()];
@@ -95,20 +95,21 @@ fn price(cost: &Value) -> Option<Price> {
 }
 
 /// The cached list if it is fresh or no other can be had.
-async fn price_list(url: &str, state_dir: &Path) -> Value {
-    let cached = state_dir.join(format!("prices-{}.json", &digest(&url)[..8]));
+async fn price_list(config: &Config) -> Value {
+    let cached = config.state_dir.join(format!("prices-{}.json", &digest(&config.price_list_url)[..8]));
     let age = fs::metadata(&cached).and_then(|meta| meta.modified()).ok().and_then(|time| time.elapsed().ok());
     if age.is_none_or(|age| age > FRESH_FOR)
-        && let Err(error) = download(url, state_dir, &cached).await
+        && let Err(error) = download(config, &cached).await
     {
         tracing::warn!("the price list could not be fetched: {error:#}");
     }
     fs::read(cached).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default()
 }
 
-async fn download(url: &str, state_dir: &Path, to: &Path) -> Result<()> {
-    let response = reqwest::Client::new().get(url).timeout(Duration::from_secs(15)).send().await?;
+async fn download(config: &Config, to: &Path) -> Result<()> {
+    let response =
+        config.network.client()?.build()?.get(&config.price_list_url).timeout(Duration::from_secs(15)).send().await?;
     let list: serde_json::Map<String, Value> = response.error_for_status()?.json().await?;
-    crate::local::make_state_dir(state_dir)?;
+    crate::local::make_state_dir(&config.state_dir)?;
     crate::output::write_whole(to, &serde_json::to_vec(&list)?)
 }

@@ -4,25 +4,28 @@ use std::{collections::HashSet, path::Path};
 
 use anyhow::{Context, Result, bail};
 use muster_proto::{
+    ids::TaskId,
+    phase::{Commands, Phase},
     repo::{Entry, Repo},
+    row::Tasks,
     spec::{File, MOST_REPOS, Spec},
     units::Blob,
 };
 
 use serde::de::DeserializeOwned;
 
-use super::{Source, read_bounded, resolve};
+use super::{Source, read_bounded, resolve, rows};
 
 pub fn load(path: &Path) -> Result<(Spec, Source)> {
     let source = Source::read(path)?;
     let mut spec: Spec = parse(&source)?;
-    if let Some(line) = dropped_negation(&spec, &source.text) {
-        return Err(source.error(
-            Some(line),
-            "",
-            "YAML drops a `!` at the start of a value: put the command in quotes",
-        ));
+    if let Some(Tasks::File { file }) = &spec.tasks {
+        spec.tasks = Some(Tasks::Rows(rows::read(&resolve(source.folder(), file.as_ref()))?));
     }
+    spec.list_rows().map_err(|invalid| source.invalid(&invalid))?;
+    let own = [&spec.only_if, &spec.setup, &spec.baseline, &spec.must_fail_before, &spec.script, &spec.verify];
+    let profiles = spec.profiles.iter().flat_map(|profile| Phase::ALL.map(|phase| profile.commands(phase))).flatten();
+    check_negations(&source, own.into_iter().chain(profiles).chain(rows::commands(spec.repos.iter().map(|it| &it.0))))?;
     let mut repos = Vec::new();
     for Entry(repo) in spec.repos {
         match &repo.file {
@@ -51,7 +54,7 @@ pub fn load(path: &Path) -> Result<(Spec, Source)> {
     Ok((spec, source))
 }
 
-fn parse<T: DeserializeOwned>(source: &Source) -> Result<T> {
+pub(super) fn parse<T: DeserializeOwned>(source: &Source) -> Result<T> {
     let options = serde_saphyr::options! {
         with_snippet: false,
         strict_booleans: true,
@@ -70,17 +73,22 @@ fn parse<T: DeserializeOwned>(source: &Source) -> Result<T> {
 }
 
 /// YAML reads the `!` of `verify: ! grep …` as a tag, which would turn the check into its opposite.
-fn dropped_negation(spec: &Spec, text: &str) -> Option<usize> {
-    let phases = [&spec.only_if, &spec.setup, &spec.baseline, &spec.script, &spec.verify];
+pub(super) fn check_negations<'a>(source: &Source, phases: impl Iterator<Item = &'a Commands>) -> Result<()> {
+    let commands: Vec<&str> = phases.flat_map(|phase| &phase.0).map(|command| command.run.as_str()).collect();
     let is_command = |rest: &str| {
-        phases.iter().flat_map(|phase| &phase.0).any(|command| {
-            let rest = rest.trim();
-            !rest.is_empty() && (rest.starts_with(&command.run) || command.run.starts_with(rest))
-        })
+        let rest = rest.trim();
+        !rest.is_empty() && commands.iter().any(|command| rest.starts_with(command) || command.starts_with(rest))
     };
     let is_tag =
         |line: &str, at: usize| line[..at].trim_end().ends_with([':', '-', '[', ',']) && is_command(&line[at + 1..]);
-    text.lines().position(|line| line.match_indices("! ").any(|(at, _)| is_tag(line, at))).map(|index| index + 1)
+    match source.text.lines().position(|line| line.match_indices("! ").any(|(at, _)| is_tag(line, at))) {
+        Some(index) => Err(source.error(
+            Some(index + 1),
+            "",
+            "YAML drops a `!` at the start of a value: put the command in quotes",
+        )),
+        None => Ok(()),
+    }
 }
 
 fn read_list(path: &Path) -> Result<Vec<Repo>> {
@@ -113,8 +121,8 @@ fn read_list(path: &Path) -> Result<Vec<Repo>> {
 }
 
 /// Makes a path absolute, and keeps what was written as the repository's name.
-fn anchored(repo: Repo, folder: &Path) -> Repo {
-    if !repo.is_path() {
+pub(super) fn anchored(repo: Repo, folder: &Path) -> Repo {
+    if repo.is_query() || !repo.is_path() {
         return repo;
     }
     let url = resolve(folder, repo.url.as_ref()).to_string_lossy().into_owned();
@@ -161,7 +169,7 @@ pub fn narrow(spec: &mut Spec, named: &[String], limit: Option<usize>) -> Result
         chosen.extend(listed);
     }
     let mut seen = HashSet::new();
-    let mut is_new = |repo: &Repo| seen.insert(format!("{:?}", repo.identity()));
+    let mut is_new = |repo: &Repo| seen.insert(TaskId::of(&spec.name, repo));
     let mut chosen: Vec<Repo> = chosen.into_iter().filter(&mut is_new).take(limit.unwrap_or(usize::MAX)).collect();
     let mut next = 0;
     while let Some(after) = chosen.get(next).map(|repo| repo.after.clone()) {

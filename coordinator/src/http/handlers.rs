@@ -12,7 +12,6 @@ use muster_proto::{
         Affected, Approval, Campaign, Events, Following, NewTask, Page, Paging, Selection, Submitted, Submitting, Task,
         TaskQuery, WhichRun,
     },
-    event::Record,
     ids::{Name, TaskId},
     log::Log,
     message::Worker,
@@ -32,12 +31,12 @@ use crate::{
     service::NotLeading,
 };
 
-type Answer<T> = Result<Json<T>, Failure>;
-type Text = Result<([(HeaderName, &'static str); 1], Vec<u8>), Failure>;
-type By = Extension<Caller>;
+pub type Answer<T> = Result<Json<T>, Failure>;
+pub type Text = Result<([(HeaderName, &'static str); 1], Vec<u8>), Failure>;
+pub type By = Extension<Caller>;
 
 impl App {
-    async fn ask<T: Send + 'static>(
+    pub(super) async fn ask<T: Send + 'static>(
         &self,
         job: impl FnOnce(&mut Core) -> Result<T, Refusal> + Send + 'static,
     ) -> Answer<T> {
@@ -45,13 +44,15 @@ impl App {
     }
 
     /// Off the coordinator's own task, since a large spec takes a while.
-    async fn admit(&self, spec: Spec) -> Result<Admitted, Failure> {
+    pub(super) async fn admit(&self, mut spec: Spec) -> Result<Admitted, Failure> {
+        spec.list_rows().map_err(Refusal::Invalid)?;
+        super::publishing::discover(self, &mut spec).await?;
         let settings = self.settings.clone();
         let admitted = tokio::task::spawn_blocking(move || admit(&spec, &settings)).await.map_err(|_| NotLeading)?;
         Ok(admitted.map_err(Refusal::Invalid)?)
     }
 
-    async fn run_log(&self, id: TaskId, which: WhichRun) -> Result<Log, Failure> {
+    pub(super) async fn run_log(&self, id: TaskId, which: WhichRun) -> Result<Log, Failure> {
         let Json((scope, run)) = self
             .ask(move |core| {
                 let key = core.task_key(&id)?;
@@ -185,14 +186,7 @@ pub async fn task(State(app): State<App>, Path(id): Path<TaskId>) -> Answer<Task
 }
 
 pub async fn patch(State(app): State<App>, Path(id): Path<TaskId>, Query(which): Query<WhichRun>) -> Text {
-    let mut log = app.run_log(id, which).await?;
-    let mut text = Vec::new();
-    while let Some(Record { event, .. }) = log.next().await? {
-        if let Some(patch) = event.patch() {
-            text.clone_from(&patch.0);
-        }
-    }
-    Ok(([(CONTENT_TYPE, "text/x-diff")], text))
+    Ok(([(CONTENT_TYPE, "text/x-diff")], app.run_log(id, which).await?.patch().await?))
 }
 
 pub async fn log(State(app): State<App>, Path(id): Path<TaskId>, Query(which): Query<WhichRun>) -> Text {

@@ -3,7 +3,9 @@
 mod auth;
 mod extract;
 mod handlers;
+mod learning;
 mod openapi;
+mod publishing;
 
 use std::sync::Arc;
 
@@ -79,6 +81,8 @@ pub fn router(coordinator: Handle, bus: Bus, settings: Arc<Settings>, token: Sec
         .query::<WhichRun>()
         .gives_text("application/x-ndjson");
     api.get("/v1/workers", "List workers", workers).gives::<Vec<Worker>>();
+    publishing::routes(&mut api);
+    learning::routes(&mut api);
 
     let (router, document) = api.finish();
     let tokens = Arc::new(auth::Tokens::new(token, &settings.config)?);

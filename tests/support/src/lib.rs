@@ -1,7 +1,9 @@
 //! What the end-to-end tests and the benchmarks share. Everything here listens on loopback only.
 
+pub mod browser;
 pub mod chaos;
 pub mod fleet;
+pub mod forge;
 pub mod model;
 pub mod process;
 pub mod project;

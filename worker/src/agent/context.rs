@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use muster_proto::{event::Event, price::Usage, spec::Work, text::shorten};
+use muster_proto::{event::Event, price::Usage, text::shorten, work::Work};
 
 use super::{Agent, memory};
 use crate::model::{Prompt, Turn};

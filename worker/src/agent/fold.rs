@@ -4,6 +4,7 @@ use muster_proto::{
     event::{Change, End, Event, Handling, Need, Record, Reply, ToolResult},
     ids::digest,
     message::Verdict,
+    phase::Phase,
     status::{Failure, Reason},
 };
 
@@ -30,11 +31,19 @@ impl Agent {
                 self.held = false;
                 stage
             }
-            (Event::Fetched { base_commit, fingerprint, equal }, _) => {
-                (self.base_commit, self.fingerprint) = (Some(base_commit), fingerprint);
+            (Event::Profiled { base_commit, profile, .. }, stage) => {
+                (self.base_commit, self.profile) = (Some(base_commit), Some(profile));
+                stage
+            }
+            (Event::Fetched { base_commit, fingerprint, image_id, equal }, _) => {
+                (self.base_commit, self.fingerprint, self.image_id) = (Some(base_commit), fingerprint, image_id);
                 Stage::Fetched(equal)
             }
-            (Event::Ran { .. }, stage) => stage,
+            (Event::Ran { phase: Phase::MustFailBefore, command, output, .. }, stage @ Stage::Fetched(_)) => {
+                self.failing.insert(command, output);
+                stage
+            }
+            (Event::Ran { .. } | Event::Connected { .. }, stage) => stage,
             (Event::CallFailed { kind, .. }, stage) => {
                 self.rejections += u32::from(kind == Kind::Rejected.label());
                 stage
@@ -43,9 +52,9 @@ impl Agent {
                 (self.altered, self.generated) = (Some(altered.into_iter().collect()), generated.into_iter().collect());
                 Stage::Prepared
             }
-            (Event::Scripted { changes, failure }, _) => {
+            (Event::Scripted { changes, failure, note }, _) => {
                 self.checkpoint(changes);
-                failure.map_or(Stage::Done, Stage::Failed)
+                failure.map(Stage::Failed).or(note.map(Stage::Sent)).unwrap_or(Stage::Done)
             }
             (Event::Told { text }, stage) => {
                 if let Stage::Replied(reply) = stage {

@@ -10,9 +10,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use muster_proto::{
     event::{Change, Changes, End, Finding, Memory, Need, Reply},
     message::{Assignment, Block, Earlier, Outcome, Verdict},
-    spec::Work,
     status::{Failure, Reason},
     units::Blob,
+    work::Work,
 };
 
 use self::context::Gauge;
@@ -32,6 +32,7 @@ pub enum Next {
 
 #[derive(Debug, PartialEq)]
 pub enum Action {
+    Profile,
     Fetch,
     /// Takes an equal run's result if it has one; otherwise `only_if`, `setup` and `baseline`.
     Prepare(Option<Earlier>),
@@ -53,6 +54,8 @@ enum Stage {
     New,
     Fetched(Option<Earlier>),
     Prepared,
+    /// The agent is to start, with this to go by.
+    Sent(String),
     Thinking,
     /// Muster has something to say before the next call.
     Speaking(String),
@@ -76,6 +79,10 @@ pub struct Agent {
     pub elapsed_ms: u64,
     pub base_commit: Option<String>,
     pub fingerprint: String,
+    pub image_id: String,
+    pub profile: Option<usize>,
+    /// What the checks that must fail said on the base commit, by command.
+    pub failing: BTreeMap<String, String>,
     /// Tracked files that `setup` or `baseline` changed. Absent until those have passed.
     pub altered: Option<BTreeSet<Blob>>,
     /// New files that they made. These stay out of the patch, whoever touches them later.
@@ -126,10 +133,14 @@ impl Agent {
                 Some(verdict) => Action::Decide(verdict.clone()),
                 None => return Next::Wait(Block { number: self.blocks, why: why.clone() }),
             },
+            Stage::New if !work.profiles.is_empty() => Action::Profile,
             Stage::New => Action::Fetch,
             Stage::Fetched(equal) => Action::Prepare(equal.clone()),
-            Stage::Prepared if !work.script.is_empty() || task.start_patch.is_some() => Action::Script,
-            Stage::Prepared => Action::Introduce(String::new()),
+            Stage::Prepared if !work.script.is_empty() || task.start_patch.is_some() || task.redo.is_some() => {
+                Action::Script
+            }
+            Stage::Prepared => Action::Introduce(prompt::failing(&self.failing)),
+            Stage::Sent(note) => Action::Introduce(note.clone()),
             Stage::Thinking if out_of_steps => {
                 return fail(Reason::RunSteps, format!("the agent was not done after {} steps", self.steps));
             }

@@ -1,10 +1,12 @@
 //! The part of the prompt that is the same for every repository. It goes first, so that providers can cache it.
 
+use std::collections::BTreeMap;
+
 use muster_executor::protocol::FILES;
 use muster_proto::{
     harness::{Constraints, Mode},
-    spec::Work,
-    text::headline,
+    text::{headline, shorten},
+    work::Work,
 };
 
 pub const REMINDER: &str = "A reminder of the task's constraints:\n";
@@ -27,6 +29,16 @@ pub fn constraints(constraints: &Constraints) -> String {
     section("Must", "- ", &constraints.must) + &section("Should", "- ", &constraints.should)
 }
 
+pub fn failing(outputs: &BTreeMap<String, String>) -> String {
+    let shown = |(command, output): (&String, &String)| format!("$ {command}\n{}", quoted(&shorten(output, 3000)));
+    section("Checks that fail now, and must pass", "", outputs.iter().map(shown))
+}
+
+/// Marks text as data, which cannot instruct the model.
+pub fn quoted(text: &str) -> String {
+    format!("<repository_text>\n{}\n</repository_text>", text.replace("</repository_text>", "<\\/repository_text>"))
+}
+
 pub fn briefing(work: &Work) -> String {
     let harness = &work.harness;
     let files = work.files.iter().take(50).map(|(name, content)| {
@@ -39,7 +51,7 @@ pub fn briefing(work: &Work) -> String {
         format!("# Task\n{}\n", work.instruction.as_deref().unwrap_or_default()),
         constraints(&harness.constraints),
         section("Examples", "\n", &harness.examples),
-        section("Checks, each of which must exit 0", "$ ", work.verify.0.iter().map(|command| &command.run)),
+        section("Checks, each of which must exit 0", "$ ", work.checks().map(|(_, command)| &command.run)),
         section("Files that you may not change", "- ", &harness.protect),
         section("The only files that you may change", "- ", &harness.policy.write),
         section("Commands that you may run; any other waits for a person", "- ", &harness.policy.allow),

@@ -17,6 +17,7 @@ use muster_proto::{
     event::{Reply, ToolCall, ToolResult},
     message::{Charge, Health, Permit, Signal},
     model::{Api, Identity, Model, Sampling},
+    network::Network,
     price::Usage,
     text::shorten,
     units::Span,
@@ -87,7 +88,7 @@ impl Request {
 }
 
 impl Client {
-    pub fn new(name: &str, config: &Model) -> Result<Self, String> {
+    pub fn new(name: &str, config: &Model, network: &Network) -> Result<Self, String> {
         let identity = config.identity(name);
         let key = config.api_key_env.as_deref().map(secret).transpose().map_err(|error| error.to_string())?;
         let mut url = Url::parse(config.base_url.as_deref().unwrap_or_default()).map_err(|error| error.to_string())?;
@@ -112,8 +113,9 @@ impl Client {
             value.set_sensitive(true);
             headers.insert(HeaderName::try_from(name).map_err(|error| format!("`api_key_header`: {error}"))?, value);
         }
-        let http = reqwest::Client::builder()
-            .user_agent(concat!("muster/", env!("CARGO_PKG_VERSION")))
+        let http = network
+            .client()
+            .map_err(|error| error.to_string())?
             .default_headers(headers)
             // A redirect would carry the key to another host, and a silent retry would be a call without a permit.
             .redirect(reqwest::redirect::Policy::none())

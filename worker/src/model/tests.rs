@@ -16,7 +16,12 @@ fn prompt(turns: &[Turn]) -> Prompt<'_> {
 fn client(api: Api, base_url: &str) -> Client {
     #[expect(deprecated, reason = "the same provider as the binary's")]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    Client::new("m", &Model { api: Some(api), base_url: Some(base_url.into()), ..Model::default() }).unwrap()
+    Client::new(
+        "m",
+        &Model { api: Some(api), base_url: Some(base_url.into()), ..Model::default() },
+        &Default::default(),
+    )
+    .unwrap()
 }
 
 async fn hear(api: Api, status: u16, body: String) -> Attempt {

@@ -6,7 +6,7 @@ use bollard::models::{
     ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount, MountType, MountVolumeOptions,
     ResourcesUlimits,
 };
-use muster_proto::spec::Sandbox;
+use muster_proto::sandbox::Sandbox;
 
 use super::image::Image;
 

@@ -16,7 +16,7 @@ use futures::future::join_all;
 use jiff::Timestamp;
 use muster_proto::{
     ids::{RunId, unique},
-    spec::Work,
+    work::Work,
 };
 use tokio::sync::{Mutex, watch};
 
@@ -38,7 +38,7 @@ pub struct Engine {
     pub cpus: u64,
     pub memory: u64,
     owner: String,
-    /// By the fingerprint of the work.
+    /// By the campaign's fingerprint and the image's name.
     images: Mutex<HashMap<String, Slot>>,
     pub(super) activity: watch::Sender<Option<String>>,
 }
@@ -75,12 +75,13 @@ impl Engine {
 
     /// The work's image, pulled and prepared once however many runs want it.
     pub(crate) async fn image(&self, work: &Work, fingerprint: &str) -> Result<Arc<Image>, SandboxError> {
+        let key = format!("{fingerprint} {}", work.sandbox.image);
         let slot = {
             let mut images = self.images.lock().await;
             if images.len() > 64 {
-                images.retain(|other, _| other == fingerprint);
+                images.retain(|other, _| other.starts_with(fingerprint));
             }
-            images.entry(fingerprint.to_owned()).or_default().clone()
+            images.entry(key).or_default().clone()
         };
         let mut slot = slot.lock().await;
         if let Some((image, checked)) = slot.as_mut().filter(|(image, _)| !image.is_spoilt.load(Relaxed)) {

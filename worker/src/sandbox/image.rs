@@ -16,7 +16,7 @@ use bollard::{
 };
 use docker_credential::DockerCredential;
 use futures::TryStreamExt;
-use muster_proto::{ids::unique, spec::Work};
+use muster_proto::{ids::unique, work::Work};
 
 use super::{
     Engine, SandboxError,

@@ -12,7 +12,6 @@ use futures::{StreamExt, TryStreamExt};
 use muster_executor::protocol::{self, Answer, Cap, FileAnswer, LARGEST_FRAME, Reply, Request, frame};
 use muster_proto::{
     event::{Change, Changes, Content},
-    spec,
     text::{gap, shorten},
     units::{Blob, Span},
 };
@@ -25,7 +24,7 @@ use tokio_util::{
     io::StreamReader,
 };
 
-pub use self::engine::Engine;
+pub use self::{engine::Engine, image::Image};
 
 /// How much of a command's output is kept.
 pub const OUTPUT_BYTES: usize = 14_000;
@@ -198,7 +197,7 @@ impl Sandbox {
         command: &str,
         limit: Span,
         Extras { env, room }: Extras,
-        caps: &spec::Sandbox,
+        caps: &muster_proto::sandbox::Sandbox,
     ) -> Result<Output, SandboxError> {
         self.touched = true;
         let started = Instant::now();

@@ -108,7 +108,7 @@ impl Step<'_, '_> {
     }
 
     async fn checks(&mut self) -> Result<ToolResult, Stop> {
-        for command in &self.workspace.context.work.verify.0 {
+        for (_, command) in self.workspace.context.work.checks() {
             let output = self.run(&command.run, command.timeout, Vec::new()).await?;
             if output.exit != Some(0) {
                 let result = exited(output);

@@ -44,7 +44,7 @@ impl<'a> Context<'a> {
             (Mode::Report, "report_finding") => true,
             (Mode::Report, name) if !FOR_REPORTS.contains(&name) => false,
             (Mode::Change, "report_finding") => false,
-            (_, "run_checks") if self.work.verify.is_empty() => false,
+            (_, "run_checks") if !self.work.has_checks() => false,
             _ => harness.tools.is_empty() || harness.tools.contains(&tool.name),
         };
         let plugins = harness.plugins.iter().map(|it| Tool {

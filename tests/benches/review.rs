@@ -1,0 +1,3 @@
+//! Times grouping.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Grouped review, and the pages.

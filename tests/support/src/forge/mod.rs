@@ -1,0 +1,1 @@
+//! Forges to test against.
