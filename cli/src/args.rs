@@ -40,8 +40,12 @@ pub struct Global {
 #[derive(Subcommand)]
 pub enum Command {
     /// Write a campaign.yaml and a muster.toml to start from
-    Init,
-    /// Check Docker, NATS, git, the models' keys, and a campaign's image
+    Init {
+        /// Give it a profile for each of these languages, or for all of them
+        #[arg(long, value_name = "LANGUAGE", num_args = 0.., value_delimiter = ',')]
+        profiles: Option<Vec<crate::init::Language>>,
+    },
+    /// Check Docker, NATS, git, the proxy, registries, the models' keys, and a campaign's images
     Doctor {
         /// [default: ./campaign.yaml, if there is one]
         file: Option<PathBuf>,

@@ -1,14 +1,23 @@
 //! `muster doctor`. It spends nothing.
 
-use std::path::Path;
+use std::{collections::BTreeMap, path::Path, time::Duration};
 
 use anyhow::{Result, anyhow, ensure};
 use muster_coordinator::{Mode, Settings, admit};
-use muster_proto::{bus, config::Config, message::Worker, model::Model, network::Network, text::counted};
-use muster_worker::{Engine, model::Client};
+use muster_proto::{
+    bus,
+    config::Config,
+    message::Worker,
+    model::Model,
+    network::Network,
+    repo::{Entry, Repo},
+    text::counted,
+    work::Layers,
+};
+use muster_worker::{Engine, Gateway, model::Client};
 use serde_json::json;
 
-use crate::{Exit, args::Global, input, nats, output, session};
+use crate::{Exit, args::Global, input, local, nats, output, session};
 
 pub async fn doctor(global: &Global, file: Option<&Path>, models: &[String]) -> Result<Exit> {
     let usual = Path::new("campaign.yaml");
@@ -23,6 +32,7 @@ pub async fn doctor(global: &Global, file: Option<&Path>, models: &[String]) -> 
         checks.push(("docker".into(), docker.map_err(|error| anyhow!("{error}"))));
         checks.push(("git".into(), muster_git::version().await.map_err(Into::into)));
         checks.push(("nats".into(), nats_server(&config).await));
+        network(&config, &mut checks).await;
         for (name, settings) in &config.models {
             checks.push((format!("model {name}"), model(name, settings, &config.network).await));
         }
@@ -59,6 +69,28 @@ async fn fleet(global: &Global) -> Result<String> {
     ))
 }
 
+async fn network(config: &Config, checks: &mut Vec<(String, Result<String>)>) {
+    let network = &config.network;
+    if network.ca_file.is_some() {
+        let count = network.authorities().map(|all| counted(all.len(), "certificate"));
+        checks.push(("ca_file".into(), count.map_err(Into::into)));
+    }
+    if let Some(address) = &network.proxy {
+        checks.push(("proxy".into(), proxy(address).await));
+    }
+    let gateway = Gateway::new(config);
+    for name in config.registries.keys() {
+        let probed = async { gateway.as_ref().map_err(Clone::clone)?.probe(name).await.map_err(anyhow::Error::msg) };
+        checks.push((format!("registry {name}"), probed.await));
+    }
+}
+
+async fn proxy(address: &str) -> Result<String> {
+    let addresses = reqwest::Url::parse(address)?.socket_addrs(|| None)?;
+    tokio::time::timeout(Duration::from_secs(10), tokio::net::TcpStream::connect(&addresses[..])).await??;
+    Ok("takes connections; the checks below go through it".into())
+}
+
 async fn nats_server(config: &Config) -> Result<String> {
     let version = nats::version(&nats::program(config).await?).await?;
     bus::check_version(&version)?;
@@ -88,10 +120,22 @@ async fn campaign(
     if !models.is_empty() {
         spec.model = models.to_vec();
     }
+    if let Some(Entry(repo)) = spec.repos.iter().find(|entry| !entry.0.is_local() && !entry.0.is_query()) {
+        checks.push((format!("git fetch of {repo}"), fetch(&config, repo).await));
+    }
     let admitted = admit(&spec, &Settings { config, mode: Mode::Local }).map_err(|invalid| source.invalid(&invalid));
     checks.push(("campaign".into(), admitted.map(|admitted| counted(admitted.repos.len(), "task"))));
     if let (Some(engine), Ok(work)) = (engine, spec.work()) {
-        let tried = engine.try_out(&work).await.map(|()| "a sandbox starts".into());
-        checks.push((format!("image {}", work.sandbox.image), tried.map_err(Into::into)));
+        let forms = work.forms(&spec.repos[0].0).map(Layers::resolve);
+        for (image, work) in forms.map(|work| (work.sandbox.image.clone(), work)).collect::<BTreeMap<_, _>>() {
+            let tried = engine.try_out(&work).await.map(|()| "a sandbox starts".into());
+            checks.push((format!("image {image}"), tried.map_err(Into::into)));
+        }
     }
+}
+
+/// Git has its own code for TLS and proxies, so the other checks say nothing of it.
+async fn fetch(config: &Config, repo: &Repo) -> Result<String> {
+    local::make_state_dir(&config.state_dir)?;
+    Ok(muster_worker::repository_cache(config, true)?.snapshot(repo, None).await?.commit)
 }

@@ -90,7 +90,7 @@ fn start(global: &Global, command: Command) -> Result<Exit> {
 
 async fn dispatch(global: &Global, command: Command) -> Result<Exit> {
     match command {
-        Command::Init => init::init(global),
+        Command::Init { profiles } => init::init(global, profiles),
         Command::Doctor { file, model } => doctor::doctor(global, file.as_deref(), &model).await,
         Command::Run(run) => run::run(global, run).await,
         Command::Retry { campaign, which, latest, patch, watch } => {

@@ -8,7 +8,7 @@ instruction: Replace datetime.utcnow() with timezone-aware calls. Keep behaviour
 repos:
   - ../my-repository
 
-# Commands run in this image, with no network, so it must hold what they need.
+# Commands run in this image. It has no network, but for `allow_hosts` and the registries in muster.toml.
 sandbox:
   image: "python:3.13"
 

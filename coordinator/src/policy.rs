@@ -53,6 +53,7 @@ pub fn admit(spec: &Spec, settings: &Settings) -> Result<Admitted, Invalid> {
     Invalid::unless(unknown.is_none(), "mcp", &format!("the config has no [mcp.{}]", unknown.map_or("", |name| name)))?;
     let models =
         if has_agent && work.harness.recordings.is_none() { ladder(&spec.model, config, &budget)? } else { Vec::new() };
+    let undiscovered = spec.repos.iter().any(|entry| entry.0.is_query());
     let mut places: HashMap<TaskId, usize> = HashMap::new();
     let mut repos: Vec<(TaskId, Repo)> = Vec::new();
     for repo in spec.repos.into_iter().map(|entry| entry.0).filter(|repo| !repo.is_query()) {
@@ -70,7 +71,9 @@ pub fn admit(spec: &Spec, settings: &Settings) -> Result<Admitted, Invalid> {
         digest(&(work.layers(Some(place), &Repo::default()).resolve(), &served_models, asked))
     };
     let profiles = (0..=work.profiles.len()).filter(|_| !work.profiles.is_empty()).map(under).collect();
-    let (after, pull_request) = (order(&repos)?, spec.pull_request);
+    // `after` may name a repository that is still to be found.
+    let after = if undiscovered { vec![Vec::new(); repos.len()] } else { order(&repos)? };
+    let pull_request = spec.pull_request;
     Ok(Admitted { after, work, fingerprint, profiles, unverified, pull_request, models, budget, repos })
 }
 
@@ -165,7 +168,7 @@ fn is_under(address: &str, prefix: &str) -> bool {
     !climbs && address.strip_prefix(prefix).is_some_and(at_boundary)
 }
 
-fn check_repo(repo: &Repo, settings: &Settings) -> Result<(), Invalid> {
+pub fn check_repo(repo: &Repo, settings: &Settings) -> Result<(), Invalid> {
     let allowed = &settings.config.allowed_repos;
     let free = if repo.is_local() { settings.mode == Mode::Local } else { allowed.is_empty() };
     if repo.is_path() && !repo.url.starts_with('/') {

@@ -62,6 +62,12 @@ debian_image() {
 
 python_image() { debian_image muster-python:local python3,python3-pytest,git; }
 
+toolchains_image() {
+    debian_image muster-toolchains:local \
+        cargo-web,curl,default-jdk-headless,git,golang-go,gradle,libc6-dev,maven,npm,python3-pytest,python3-venv \
+        --dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt=force-unsafe-io
+}
+
 busybox_image() {
     docker image inspect muster-busybox:local >/dev/null 2>&1 && return
     apt_install busybox-static

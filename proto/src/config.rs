@@ -143,6 +143,12 @@ impl Config {
         }
         for (name, registry) in &self.registries {
             registry.check(name).map_err(|error| under("registries", name, error))?;
+            let rivals = self.registries.values().filter(|other| other.is_sole() && other.kind == registry.kind);
+            Invalid::unless(
+                !registry.is_sole() || rivals.count() == 1,
+                &format!("registries.{name}.kind"),
+                "a package manager is pointed at one registry. Give the others the kind \"files\"",
+            )?;
         }
         self.network.check()?;
         for (name, hook) in &self.webhooks {

@@ -56,6 +56,11 @@ impl Registry {
         check_variable("token_env", self.token_env.as_deref())
     }
 
+    /// Whether a package manager asks it for every package. With two such, either could supply the other's names.
+    pub(crate) fn is_sole(&self) -> bool {
+        self.scopes.is_empty() && !matches!(self.kind, Ecosystem::Cargo | Ecosystem::Files)
+    }
+
     /// `url`, with its closing slash.
     pub fn index(&self) -> Url {
         as_folder(&self.url)

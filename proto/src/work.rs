@@ -85,6 +85,11 @@ impl Work {
         self.checks().next().is_some()
     }
 
+    /// Whether it has any `allow_hosts`.
+    pub fn names_hosts(&self) -> bool {
+        self.layers(None, &Repo::default()).hosts().next().is_some()
+    }
+
     /// `profile` is a place in `profiles`. Any other means the campaign's own keys.
     pub fn layers<'a>(&'a self, profile: Option<usize>, repo: &'a Repo) -> Layers<'a> {
         Layers { work: self, profile: profile.and_then(|place| self.profiles.get(place)), repo }

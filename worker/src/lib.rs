@@ -5,6 +5,7 @@ mod agent;
 mod ask;
 mod call;
 mod clock;
+mod egress;
 mod guard;
 mod link;
 mod metrics;
@@ -16,6 +17,7 @@ mod survey;
 mod tools;
 mod workspace;
 
+pub use egress::Gateway;
 pub use metrics::serve as serve_metrics;
 pub use sandbox::{Engine, SandboxError};
-pub use service::{Error, Options, Worker};
+pub use service::{Error, Options, Worker, repository_cache};

@@ -113,7 +113,7 @@ impl Run<'_> {
 
     /// Gives the run back once it has chosen its profile, since the work is then another.
     async fn go(mut self) -> Result<Option<(Log, Agent)>, bus::Error> {
-        let Context { bus, task, work, worker, .. } = self.context;
+        let Context { bus, task, work, worker, control, .. } = self.context;
         loop {
             if self.agent.profile.is_some() && !work.profiles.is_empty() {
                 return Ok(Some((self.log, self.agent)));
@@ -133,6 +133,10 @@ impl Run<'_> {
                 Next::Fail(failure) => Err(Stop::Fail(failure)),
                 Next::Do(action) => self.act_within_limits(action).await,
             };
+            for pass in std::mem::take(&mut *control.passes.lock().await) {
+                let connections = std::mem::take(&mut *pass.connections());
+                self.workspace.ran.extend((!connections.is_empty()).then_some(Event::Connected { connections }));
+            }
             for event in std::mem::take(&mut self.workspace.ran) {
                 self.record(event).await?;
             }

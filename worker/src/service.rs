@@ -19,6 +19,7 @@ use muster_proto::{
     ids::unique,
     message::{self, Assignment, Claim, Claimed, GetWork, Heartbeat, Hold, Queued},
     sandbox::Sandbox,
+    spec::Invalid,
     work::Work,
 };
 use tokio::{
@@ -29,7 +30,8 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::Instrument;
 
 use crate::{
-    Engine, SandboxError,
+    Engine, Gateway, SandboxError,
+    egress::Pass,
     link::{ask, ask_once},
     metrics,
     model::Client,
@@ -47,6 +49,8 @@ pub enum Error {
     Git(#[from] muster_git::Error),
     #[error(transparent)]
     Unset(#[from] Unset),
+    #[error(transparent)]
+    Config(#[from] Invalid),
     #[error("the MCP server {0} cannot be used: {1}")]
     Mcp(String, String),
     #[error("the cache folder {0} cannot be used: {1}")]
@@ -67,6 +71,7 @@ pub struct Worker {
     pub(crate) id: String,
     pub(crate) engine: Engine,
     pub(crate) cache: Cache,
+    pub(crate) gateway: Arc<Gateway>,
     /// A model whose key is missing keeps the reason, for the campaign that wants it.
     pub(crate) models: BTreeMap<String, Result<Client, String>>,
     pub(crate) mcp: BTreeMap<String, mcp::Server>,
@@ -84,6 +89,8 @@ pub struct Control {
     pub abandon: CancellationToken,
     pub hand_back: CancellationToken,
     pub verifying: AtomicBool,
+    /// Of commands whose connections are not yet in the log.
+    pub passes: Mutex<Vec<Arc<Pass>>>,
 }
 
 impl Worker {
@@ -92,13 +99,8 @@ impl Worker {
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
         let id = format!("{host}-{}", unique()[20..].to_lowercase());
         let (engine, git) = tokio::join!(Engine::connect(), muster_git::version());
-        let (engine, _) = (engine?, git?);
-        let mut credentials = Vec::new();
-        for forge in config.forges.values() {
-            if let Some(variable) = forge.read_token_env.as_ref().or(forge.token_env.as_ref().filter(|_| local)) {
-                credentials.push(Credential { url: forge.url.clone(), token: secret(variable)? });
-            }
-        }
+        let (mut engine, _, gateway) = (engine?, git?, Arc::new(Gateway::new(&config)?));
+        engine.fittings = gateway.fittings.clone();
         let mut mcp = BTreeMap::new();
         for (name, server) in &config.mcp {
             mcp.insert(
@@ -106,12 +108,12 @@ impl Worker {
                 mcp::Server::start(name, server).await.map_err(|why| Error::Mcp(name.clone(), why))?,
             );
         }
-        let folder = config.state_dir.join("repos");
         let fitting = (engine.memory / Sandbox::DEFAULT_MEMORY.0).clamp(1, engine.cpus * 4);
         Ok(Self {
             id,
             mcp,
-            cache: Cache::new(&folder, credentials, &config.network).map_err(|error| Error::Cache(folder, error))?,
+            gateway,
+            cache: repository_cache(&config, local)?,
             models: config
                 .models
                 .iter()
@@ -279,6 +281,18 @@ impl Worker {
             sleep(Duration::from_secs(20)).await;
         }
     }
+}
+
+/// `local` is as in [`Options`].
+pub fn repository_cache(config: &Config, local: bool) -> Result<Cache, Error> {
+    let mut credentials = Vec::new();
+    for forge in config.forges.values() {
+        if let Some(variable) = forge.read_token_env.as_ref().or(forge.token_env.as_ref().filter(|_| local)) {
+            credentials.push(Credential { url: forge.url.clone(), token: secret(variable)? });
+        }
+    }
+    let folder = config.state_dir.join("repos");
+    Cache::new(&folder, credentials, &config.network).map_err(|error| Error::Cache(folder, error))
 }
 
 async fn keep_alive(message: &Message) {

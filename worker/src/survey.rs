@@ -3,7 +3,10 @@
 use std::sync::LazyLock;
 
 use muster_executor::protocol::Request;
-use muster_proto::text::headline;
+use muster_proto::{
+    phase::{Command, Phase},
+    text::headline,
+};
 use regex::Regex;
 
 use crate::{
@@ -40,6 +43,11 @@ pub async fn survey(context: Context<'_>, sandbox: &mut Sandbox) -> Result<Strin
     let mut text = format!("# Repository\n{}\n", repo.short_name());
     if !repo.folder().is_empty() {
         text += &format!("Your working folder is its {}/. Leave the rest alone.\n", repo.folder());
+    }
+    let hosts = work.agent.allow_hosts.iter().map(ToString::to_string);
+    let reachable: Vec<String> = context.worker.gateway.fittings.registries.iter().cloned().chain(hosts).collect();
+    if !reachable.is_empty() {
+        text += &format!("Commands can download from these, and nothing else: {}\n", reachable.join(", "));
     }
     let map = sandbox.text(Request::List { path: String::new() }).await?.unwrap_or_default();
     let mut stacks: Vec<&str> =
@@ -98,9 +106,8 @@ async fn matches(context: Context<'_>, sandbox: &mut Sandbox) -> Result<String, 
         .iter()
         .filter(|command| QUIET_GREP.is_match(&command.run) || command.run.contains("grep -n"))
     {
-        let output = context
-            .run_command(sandbox, &QUIET_GREP.replace(&command.run, "${1}nH"), command.timeout, Default::default())
-            .await?;
+        let loud = Command { run: QUIET_GREP.replace(&command.run, "${1}nH").into(), ..command.clone() };
+        let output = context.run_command(sandbox, Some(Phase::OnlyIf), &loud, Default::default()).await?;
         found.extend(output.text.lines().filter(|_| output.exit == Some(0)).map(|line| headline(line, 240) + "\n"));
     }
     Ok(found)

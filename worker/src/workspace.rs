@@ -1,18 +1,19 @@
 //! A run's checkout: fetched, put in a sandbox, taken through the phases, and verified in a fresh one.
 
-use std::time::Instant;
+use std::{sync::Arc, time::Instant};
 
+use muster_executor::protocol::{NO_FOLDER, Request};
 use muster_git::{Checkout, Patch, Snapshot};
 use muster_proto::{
     event::{Changes, Event},
     phase::{Command, Phase},
-    status::{Failure, Reason},
+    status::{Cause, Failure, Reason},
     text::shorten,
-    units::Span,
 };
 
 use crate::{
     agent::{Agent, prompt::quoted},
+    egress::Pass,
     metrics,
     run::{Context, Stop},
     sandbox::{Extras, Output, Sandbox},
@@ -93,8 +94,17 @@ impl<'a> Workspace<'a> {
                 return Ok(Err(Failure::new(Reason::CheckoutFailed, why)));
             }
         }
-        let begun = sandbox.begin(task.repo.folder(), &work.sandbox.env).await?;
-        Ok(begun.map(|()| sandbox).map_err(|why| Failure::new(Reason::PathNotFound, why)))
+        let begin = Request::Begin {
+            folder: task.repo.folder(),
+            env: work.sandbox.env.clone().into_iter().collect(),
+            files: worker.gateway.fittings.files.clone().into_iter().collect(),
+            doors: worker.gateway.doors(work),
+        };
+        match sandbox.text(begin).await? {
+            Ok(_) => Ok(Ok(sandbox)),
+            Err(why) if why.starts_with(NO_FOLDER) => Ok(Err(Failure::new(Reason::PathNotFound, why))),
+            Err(why) => Err(Stop::pause(Cause::Setup, why)),
+        }
     }
 
     pub async fn prepare(&mut self, agent: &Agent) -> Result<Event, Stop> {
@@ -230,7 +240,7 @@ impl<'a> Workspace<'a> {
         command: &Command,
     ) -> Result<Result<(), Refused>, Stop> {
         let Output { exit, hit_a_cap, text, ms, .. } =
-            self.context.run_command(sandbox, &command.run, command.timeout, Extras::default()).await?;
+            self.context.run_command(sandbox, Some(phase), command, Extras::default()).await?;
         let ending = exit.map_or("timed out".into(), |code| format!("exited {code}"));
         let detail = format!("`{phase}` {ending}: {}\n{text}", command.run);
         self.ran.push(Event::Ran { phase, command: command.run.clone(), exit, output: text, ms });
@@ -239,16 +249,25 @@ impl<'a> Workspace<'a> {
 }
 
 impl Context<'_> {
-    /// Waits for a place in the worker's pool of commands, which model calls do not use.
+    /// `phase` is absent for the agent's own. Waits for a place in the worker's pool, which model calls do not use.
     pub async fn run_command(
         &self,
         sandbox: &mut Sandbox,
-        command: &str,
-        limit: Span,
-        extras: Extras,
+        phase: Option<Phase>,
+        command: &Command,
+        mut extras: Extras,
     ) -> Result<Output, Stop> {
+        let (gateway, by) = (&self.worker.gateway, phase.map_or("agent".into(), |phase| phase.to_string()));
+        let pass = Arc::new(Pass::new(gateway.clone(), by, &command.allow_hosts));
+        self.control.passes.lock().await.push(pass.clone());
+        // `setup` always has the proxy, so that a forgotten host is named.
+        let with_proxy = phase == Some(Phase::Setup) || self.work.names_hosts();
+        extras.env.extend(gateway.fittings.env(with_proxy, &self.work.sandbox.env));
+        extras.pass = Some(pass.clone());
         let _place = self.clock.stopped(self.worker.commands.acquire()).await;
-        Ok(sandbox.run(command, limit, extras, &self.work.sandbox).await?)
+        let mut output = sandbox.run(&command.run, command.timeout, extras, &self.work.sandbox).await?;
+        output.text += &pass.problems();
+        Ok(output)
     }
 }
 

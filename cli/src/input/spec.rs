@@ -122,7 +122,7 @@ fn read_list(path: &Path) -> Result<Vec<Repo>> {
 
 /// Makes a path absolute, and keeps what was written as the repository's name.
 pub(super) fn anchored(repo: Repo, folder: &Path) -> Repo {
-    if repo.is_query() || !repo.is_path() {
+    if repo.url.is_empty() || !repo.is_path() {
         return repo;
     }
     let url = resolve(folder, repo.url.as_ref()).to_string_lossy().into_owned();

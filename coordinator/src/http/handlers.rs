@@ -91,6 +91,7 @@ pub async fn submit(
 pub async fn add_task(State(app): State<App>, by: By, Body(NewTask { repo, mut spec }): Body<NewTask>) -> Answer<Task> {
     Invalid::unless(spec.repos.is_empty(), "spec.repos", "must be empty: the task's repository is `repo`")
         .map_err(Refusal::Invalid)?;
+    Invalid::unless(!repo.0.is_query(), "repo", "must be one repository, not a query").map_err(Refusal::Invalid)?;
     let (name, id) = (spec.name.clone(), TaskId::of(&spec.name, &repo.0));
     spec.repos.push(repo);
     let admitted = app.admit(spec).await?;

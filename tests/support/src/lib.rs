@@ -2,6 +2,7 @@
 
 pub mod browser;
 pub mod chaos;
+pub mod company;
 pub mod fleet;
 pub mod forge;
 pub mod model;
@@ -18,6 +19,7 @@ pub use project::Project;
 
 pub const BUSYBOX: &str = "muster-busybox:local";
 pub const PYTHON: &str = "muster-python:local";
+pub const TOOLCHAINS: &str = "muster-toolchains:local";
 
 #[track_caller]
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {

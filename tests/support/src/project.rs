@@ -49,6 +49,19 @@ impl Project {
         Self::with_repos((0..count).map(|number| format!("r{number:03}")))
     }
 
+    /// A copy of one of `examples`, with `image` in place of its own.
+    pub fn example(name: &str, image: &str) -> Self {
+        let project = Self::default();
+        project.sh(&format!("cp -r '{}/../../examples/{name}/.' .", env!("CARGO_MANIFEST_DIR")));
+        project.sh("ls repos").lines().for_each(|name| project.repo(name, ""));
+        project.use_image(image);
+        project
+    }
+
+    pub fn use_image(&self, image: &str) {
+        self.sh(&format!(r#"sed -i 's/image: "[^"]*"/image: "{image}"/' campaign.yaml"#));
+    }
+
     pub fn path(&self) -> &Path {
         self.folder.path()
     }
@@ -194,6 +207,7 @@ impl Project {
     }
 }
 
+/// Its row's id, or the end of its repository's name.
 pub fn short_name(task: &Value) -> &str {
-    task["repo"].as_str().unwrap().rsplit('/').next().unwrap()
+    task["source"]["row"]["id"].as_str().unwrap_or(task["repo"].as_str().unwrap().rsplit('/').next().unwrap())
 }

@@ -2,12 +2,14 @@
 
 mod caps;
 mod command;
+mod doors;
 mod edit;
 mod files;
 mod notable;
 pub mod protocol;
 mod serve;
 mod tree;
+pub mod tunnel;
 mod unpack;
 
 pub use serve::serve;

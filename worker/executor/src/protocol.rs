@@ -1,4 +1,7 @@
 //! Each message is a big-endian `u32` length and that many bytes of postcard. One reply follows each request.
+//! Packets go both ways beside them, while a command runs.
+
+use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 pub use serde_bytes::ByteBuf;
@@ -6,6 +9,8 @@ pub use serde_bytes::ByteBuf;
 pub const WORKSPACE: &str = "/sandbox/repo";
 pub const HOME: &str = "/sandbox/home";
 pub const FILES: &str = "/muster/files";
+/// How the one error of `Begin` that is the task's own starts.
+pub const NO_FOLDER: &str = "the base commit has no folder";
 pub const LARGEST_FRAME: usize = 96 << 20;
 /// The most that one scan reports of changed files' contents.
 pub const MOST_CHANGED_BYTES: u64 = 32 << 20;
@@ -20,7 +25,12 @@ pub enum Request {
     Begin {
         folder: String,
         env: Vec<(String, String)>,
+        /// Settings for package managers: paths, and their text.
+        files: Vec<(String, String)>,
+        /// Where to take connections for the worker.
+        doors: Vec<SocketAddr>,
     },
+    Packet(Packet),
     Apply(Vec<Change>),
     /// Reports what changed since the last scan.
     Scan,
@@ -59,6 +69,23 @@ pub enum Request {
         content: String,
         seen: Vec<(String, String)>,
     },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Packet {
+    /// From the executor. `door` is a place in `doors`.
+    Open { id: u32, door: usize },
+    /// Empty when its sender has no more.
+    Data { id: u32, bytes: ByteBuf },
+    /// One `Data` was passed on, so another may be sent.
+    Taken { id: u32 },
+}
+
+/// What the executor sends.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Message {
+    Reply(Reply),
+    Packet(Packet),
 }
 
 /// An `Err` is the request's own failure, in words for the model.

@@ -3,17 +3,20 @@
 use std::{
     fs,
     io::{self, Read, Write},
+    net::SocketAddr,
     path::{Path, PathBuf},
     sync::mpsc::{Receiver, SyncSender, sync_channel},
     time::Duration,
 };
 
 use rustix::process::{self, DumpableBehavior};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use crate::{
     command::Shell,
+    doors::{self, Notice},
     files::{Files, page},
-    protocol::{Answer, HOME, Reply, Request, WORKSPACE, frame},
+    protocol::{Answer, HOME, Message, NO_FOLDER, Reply, Request, WORKSPACE, frame},
     tree::Tree,
     unpack::unpack,
 };
@@ -35,33 +38,46 @@ pub fn serve() -> io::Result<()> {
     fs::create_dir_all(HOME)?;
 
     let (sender, requests) = sync_channel(4);
+    let (notices, unheard) = unbounded_channel();
+    let packets = notices.clone();
     // Started now, since no thread can start once a command has used up the pids.
     std::thread::spawn(move || {
-        let _ = listen(&sender);
+        let _ = listen(&sender, &packets);
         std::process::exit(0)
     });
-    let mut executor =
-        Executor { tree: Tree::new(WORKSPACE.into()), shell: Shell::default(), folder: WORKSPACE.into() };
+    let mut executor = Executor {
+        tree: Tree::new(WORKSPACE.into()),
+        shell: Shell::default(),
+        folder: WORKSPACE.into(),
+        notices,
+        unheard: Some(unheard),
+    };
     // A worker that died before it attached never closes stdin.
     let mut patience = Duration::from_secs(60);
     while let Ok(request) = requests.recv_timeout(patience) {
         patience = Duration::MAX;
-        let reply = executor.answer(request, &requests);
-        let mut stdout = io::stdout().lock();
-        stdout.write_all(&frame(&reply))?;
-        stdout.flush()?;
+        send(&Message::Reply(executor.answer(request, &requests)))?;
     }
     Ok(())
 }
 
-fn listen(requests: &SyncSender<Request>) -> io::Result<()> {
+pub fn send(message: &Message) -> io::Result<()> {
+    let mut stdout = io::stdout().lock();
+    stdout.write_all(&frame(message))?;
+    stdout.flush()
+}
+
+fn listen(requests: &SyncSender<Request>, packets: &UnboundedSender<Notice>) -> io::Result<()> {
     let mut stdin = io::stdin().lock();
     loop {
         let mut length = [0; 4];
         stdin.read_exact(&mut length)?;
         let mut bytes = vec![0; u32::from_be_bytes(length) as usize];
         stdin.read_exact(&mut bytes)?;
-        requests.send(postcard::from_bytes(&bytes).map_err(io::Error::other)?).map_err(io::Error::other)?;
+        match postcard::from_bytes(&bytes).map_err(io::Error::other)? {
+            Request::Packet(packet) => drop(packets.send(Notice::Packet(packet))),
+            request => requests.send(request).map_err(io::Error::other)?,
+        }
     }
 }
 
@@ -70,6 +86,9 @@ struct Executor {
     shell: Shell,
     /// Where commands and relative paths start.
     folder: PathBuf,
+    notices: UnboundedSender<Notice>,
+    /// Until `Begin` says whether there are doors.
+    unheard: Option<UnboundedReceiver<Notice>>,
 }
 
 impl Executor {
@@ -77,16 +96,20 @@ impl Executor {
         let done = |()| Answer::Text(String::new());
         let files = Files { tree: &self.tree, folder: &self.folder };
         let answer = match request {
-            Request::Ping | Request::Chunk(_) => Ok(done(())),
+            Request::Ping | Request::Chunk(_) | Request::Packet(_) => Ok(done(())),
             Request::Unpack => unpack(requests).map(done),
-            Request::Begin { folder, env } => self.begin(&folder, env).map(done),
+            Request::Begin { folder, env, files, doors } => {
+                self.connect(files, &doors).and_then(|()| self.begin(&folder, env)).map(done)
+            }
             Request::Apply(changes) => self.tree.apply(changes).map(done),
             Request::Scan => Ok(Answer::Changes(self.tree.scan(true))),
             Request::Forget => Ok(Answer::Changes(self.tree.scan(false))),
-            Request::Run { command, env, timeout_ms, head, tail } => self
-                .shell
-                .run(&command, env, &self.folder, Duration::from_millis(timeout_ms), (head, tail))
-                .map(Answer::Ran),
+            Request::Run { command, env, timeout_ms, head, tail } => {
+                let _ = self.notices.send(Notice::CommandRuns(true));
+                let ran = self.shell.run(&command, env, &self.folder, Duration::from_millis(timeout_ms), (head, tail));
+                let _ = self.notices.send(Notice::CommandRuns(false));
+                ran.map(Answer::Ran)
+            }
             Request::List { path } => files.list(&path).map(Answer::Text),
             Request::Read { path, first, lines, bytes } => match path.strip_prefix("output:") {
                 Some(number) => {
@@ -104,10 +127,18 @@ impl Executor {
         })
     }
 
+    fn connect(&mut self, files: Vec<(String, String)>, addresses: &[SocketAddr]) -> io::Result<()> {
+        for (path, text) in files {
+            Path::new(&path).parent().map_or(Ok(()), fs::create_dir_all)?;
+            fs::write(path, text)?;
+        }
+        self.unheard.take().filter(|_| !addresses.is_empty()).map_or(Ok(()), |notices| doors::open(addresses, notices))
+    }
+
     fn begin(&mut self, folder: &str, env: Vec<(String, String)>) -> io::Result<()> {
         self.folder = Path::new(WORKSPACE).join(folder).components().collect();
         if !self.folder.canonicalize().is_ok_and(|real| real == self.folder && real.is_dir()) {
-            return Err(io::Error::other(format!("the base commit has no folder {folder:?}")));
+            return Err(io::Error::other(format!("{NO_FOLDER} {folder:?}")));
         }
         self.shell = Shell::new(env);
         self.tree.track();

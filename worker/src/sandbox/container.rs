@@ -36,6 +36,8 @@ pub fn sandbox(image: &Image, caps: &Sandbox, host_cpus: u64, labels: HashMap<St
         shm_size: Some(shm as i64),
         tmpfs: Some(tmpfs.collect()),
         runtime: caps.runtime.clone(),
+        // For port 443, on the sandbox's own loopback.
+        sysctls: image.has_mirror.then(|| [("net.ipv4.ip_unprivileged_port_start".into(), "0".into())].into()),
         ..host_config(image, true, &labels)
     };
     ContainerCreateBody {

@@ -21,7 +21,7 @@ use muster_proto::{
 use tokio::sync::{Mutex, watch};
 
 use super::{Sandbox, SandboxError, container, image::Image, lost};
-use crate::metrics;
+use crate::{egress::Fittings, metrics};
 
 /// On each container and volume. Its value tells one worker's from another's.
 const OWNER: &str = "muster.owner";
@@ -37,6 +37,7 @@ pub struct Engine {
     pub version: String,
     pub cpus: u64,
     pub memory: u64,
+    pub(crate) fittings: Arc<Fittings>,
     owner: String,
     /// By the campaign's fingerprint and the image's name.
     images: Mutex<HashMap<String, Slot>>,
@@ -56,6 +57,7 @@ impl Engine {
             cpus: info.ncpu.unwrap_or(1).max(1).unsigned_abs(),
             memory: info.mem_total.unwrap_or(0).unsigned_abs(),
             owner: unique(),
+            fittings: Arc::default(),
             images: Mutex::default(),
             activity: watch::Sender::default(),
         })

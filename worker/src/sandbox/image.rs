@@ -32,6 +32,8 @@ pub struct Image {
     pub volumes: Vec<String>,
     /// Each filling has volumes of its own, so none is ever written while a sandbox reads it.
     pub volume_prefix: String,
+    /// Whether the mirror listens in its sandboxes under registries' own names.
+    pub has_mirror: bool,
     pub has_worked: AtomicBool,
     /// Its volumes may have been removed.
     pub is_spoilt: AtomicBool,
@@ -45,6 +47,7 @@ impl Engine {
             id: found.id.unwrap_or_default(),
             volumes: volumes.iter().map(|path| path.trim_end_matches('/').to_owned()).collect(),
             volume_prefix: format!("muster-{}", unique().to_lowercase()),
+            has_mirror: !self.fittings.registries.is_empty(),
             has_worked: false.into(),
             is_spoilt: false.into(),
         };
@@ -60,13 +63,14 @@ impl Engine {
         let user = format!("muster:x:{UID}:{UID}::{}:/bin/sh\n", muster_executor::protocol::HOME);
         let passwd = [user.as_bytes(), &passwd.unwrap_or_default()].concat();
         let group = [format!("muster:x:{UID}:\n").as_bytes(), &group.unwrap_or_default()].concat();
-        let hosts = b"127.0.0.1\tlocalhost sandbox\n::1\tlocalhost\n";
+        let hosts = format!("127.0.0.1\tlocalhost sandbox\n::1\tlocalhost\n{}", self.fittings.hosts).into_bytes();
         let etc = archive(
             [("passwd".into(), &passwd[..]), ("group".into(), &group[..]), ("hosts".into(), &hosts[..])],
             0o644,
         );
         let files = work.files.iter().map(|(name, content)| (format!("files/{name}"), &content.0[..]));
-        let muster = archive(files.chain([("executor".into(), EXECUTOR)]), 0o755);
+        let fittings = self.fittings.shared.iter().map(|(name, bytes)| (name.to_string(), &bytes[..]));
+        let muster = archive(files.chain(fittings).chain([("executor".into(), EXECUTOR)]), 0o755);
         for (path, tar) in [("/etc", etc), ("/muster", muster)] {
             let options = UploadToContainerOptions { path: path.into(), ..Default::default() };
             let body = bollard::body_full(tar.map_err(lost)?.into());

@@ -5,11 +5,14 @@ mod container;
 mod engine;
 mod image;
 
-use std::{collections::BTreeMap, pin::Pin, time::Duration};
+use std::{pin::Pin, sync::Arc, time::Duration};
 
 use bollard::container::{AttachContainerResults, LogOutput};
 use futures::{StreamExt, TryStreamExt};
-use muster_executor::protocol::{self, Answer, Cap, FileAnswer, LARGEST_FRAME, Reply, Request, frame};
+use muster_executor::{
+    protocol::{self, Answer, Cap, FileAnswer, LARGEST_FRAME, Message, Packet, Request, frame},
+    tunnel::{CHUNK, Tunnels},
+};
 use muster_proto::{
     event::{Change, Changes, Content},
     text::{gap, shorten},
@@ -17,6 +20,7 @@ use muster_proto::{
 };
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
+    task::JoinSet,
     time::{Instant, timeout},
 };
 use tokio_util::{
@@ -25,6 +29,7 @@ use tokio_util::{
 };
 
 pub use self::{engine::Engine, image::Image};
+use crate::egress::Pass;
 
 /// How much of a command's output is kept.
 pub const OUTPUT_BYTES: usize = 14_000;
@@ -67,11 +72,12 @@ pub struct Extras {
     pub env: Vec<(String, String)>,
     /// How much of the output to give back.
     pub room: usize,
+    pub pass: Option<Arc<Pass>>,
 }
 
 impl Default for Extras {
     fn default() -> Self {
-        Self { env: Vec::new(), room: OUTPUT_BYTES }
+        Self { env: Vec::new(), room: OUTPUT_BYTES, pass: None }
     }
 }
 
@@ -100,7 +106,7 @@ impl Sandbox {
         timeout(PATIENCE, write).await.map_err(lost)?.map_err(lost)
     }
 
-    async fn ask(&mut self, request: Request) -> Asked<Answer> {
+    async fn ask(&mut self, request: Request, pass: Option<Arc<Pass>>) -> Asked<Answer> {
         let limit = match request {
             Request::Run { timeout_ms, .. } => Duration::from_millis(timeout_ms) + PATIENCE,
             Request::Ping | Request::Read { .. } | Request::Edit { .. } | Request::Write { .. } => {
@@ -109,9 +115,36 @@ impl Sandbox {
             _ => PATIENCE,
         };
         self.send(&request).await?;
-        let reply = timeout(limit, self.replies.next()).await.map_err(lost)?;
-        let bytes = reply.ok_or_else(|| lost("its container is gone"))?.map_err(lost)?;
-        postcard::from_bytes::<Reply>(&bytes).map_err(lost)
+        timeout(limit, self.reply(pass)).await.map_err(lost)?
+    }
+
+    /// Until the reply comes, serves the connections that the command makes.
+    async fn reply(&mut self, pass: Option<Arc<Pass>>) -> Asked<Answer> {
+        let (mut tunnels, mut servers) = (Tunnels::default(), JoinSet::new());
+        loop {
+            let bytes = tokio::select! {
+                bytes = self.replies.next() => bytes.ok_or_else(|| lost("its container is gone"))?.map_err(lost)?,
+                Some(_) = servers.join_next() => continue,
+                packet = tunnels.next() => {
+                    if let Some(packet) = packet {
+                        self.send(&Request::Packet(packet)).await?;
+                    }
+                    continue;
+                }
+            };
+            match (postcard::from_bytes(&bytes).map_err(lost)?, &pass) {
+                (Message::Reply(reply), _) => return Ok(reply),
+                (Message::Packet(Packet::Open { .. }), _) if tunnels.is_overrun() => {
+                    return Err(lost("the executor opened too many connections"));
+                }
+                (Message::Packet(Packet::Open { id, door }), Some(pass)) => {
+                    let (near, far) = tokio::io::duplex(CHUNK);
+                    tunnels.carry(id, near);
+                    servers.spawn(pass.clone().serve(door, far));
+                }
+                (Message::Packet(packet), _) => tunnels.receive(packet),
+            }
+        }
     }
 
     pub async fn text(&mut self, request: Request) -> Asked<String> {
@@ -120,7 +153,7 @@ impl Sandbox {
 
     /// An answer that is about no one file has no path.
     pub async fn file(&mut self, request: Request) -> Asked<FileAnswer> {
-        match self.ask(request).await? {
+        match self.ask(request, None).await? {
             Ok(Answer::File(answer)) => Ok(Ok(answer)),
             Ok(Answer::Text(text)) => Ok(Ok(FileAnswer { text, ..FileAnswer::default() })),
             Ok(_) => Err(lost("the executor answered out of turn")),
@@ -129,7 +162,7 @@ impl Sandbox {
     }
 
     pub async fn ping(&mut self) -> Result<(), SandboxError> {
-        self.ask(Request::Ping).await.map(drop)
+        self.ask(Request::Ping, None).await.map(drop)
     }
 
     pub async fn unpack(&mut self, mut archive: tokio::fs::File) -> Asked<()> {
@@ -141,10 +174,6 @@ impl Sandbox {
             }
             self.send(&Request::Chunk(chunk.into())).await?;
         }
-    }
-
-    pub async fn begin(&mut self, folder: String, env: &BTreeMap<String, String>) -> Asked<()> {
-        Ok(self.text(Request::Begin { folder, env: env.clone().into_iter().collect() }).await?.map(drop))
     }
 
     pub async fn apply(&mut self, changes: &Changes) -> Asked<()> {
@@ -186,7 +215,7 @@ impl Sandbox {
 
     async fn changes(&mut self, request: Request) -> Result<Vec<protocol::Change>, SandboxError> {
         self.touched = false;
-        match self.ask(request).await? {
+        match self.ask(request, None).await? {
             Ok(Answer::Changes(changes)) => Ok(changes),
             _ => Err(lost("the executor answered out of turn")),
         }
@@ -196,17 +225,18 @@ impl Sandbox {
         &mut self,
         command: &str,
         limit: Span,
-        Extras { env, room }: Extras,
+        Extras { env, room, pass }: Extras,
         caps: &muster_proto::sandbox::Sandbox,
     ) -> Result<Output, SandboxError> {
         self.touched = true;
         let started = Instant::now();
         let (timeout_ms, head, tail) = (limit.0.as_millis() as u64, room * 2 / 5, room * 3 / 5);
-        let ran = match self.ask(Request::Run { env, command: command.to_owned(), timeout_ms, head, tail }).await? {
-            Ok(Answer::Ran(ran)) if ran.head.len() <= head && ran.tail.len() <= tail => ran,
-            Ok(_) => return Err(lost("the executor answered out of turn")),
-            Err(why) => return Ok(Output { exit: Some(126), hit_a_cap: false, page: None, text: why, ms: 0 }),
-        };
+        let ran =
+            match self.ask(Request::Run { env, command: command.to_owned(), timeout_ms, head, tail }, pass).await? {
+                Ok(Answer::Ran(ran)) if ran.head.len() <= head && ran.tail.len() <= tail => ran,
+                Ok(_) => return Err(lost("the executor answered out of turn")),
+                Err(why) => return Ok(Output { exit: Some(126), hit_a_cap: false, page: None, text: why, ms: 0 }),
+            };
         let middle = match (ran.skipped, ran.notable.as_str()) {
             (0, _) => String::new(),
             (skipped, "") => gap(skipped),

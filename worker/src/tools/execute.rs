@@ -6,7 +6,7 @@ use muster_executor::protocol::{FileAnswer, Request};
 use muster_proto::{
     event::{Finding, Handling, ToolResult},
     harness::Plugin,
-    phase::LONGEST_COMMAND,
+    phase::{Command, LONGEST_COMMAND, Phase},
     text::{headline, shorten},
     units::Span,
 };
@@ -90,12 +90,20 @@ impl Step<'_, '_> {
         Ok(ToolResult { seen, ..outcome(Ok(text)) })
     }
 
-    async fn run(&mut self, command: &str, limit: Span, env: Vec<(String, String)>) -> Result<Output, Stop> {
+    async fn run(
+        &mut self,
+        phase: Option<Phase>,
+        command: &Command,
+        env: Vec<(String, String)>,
+    ) -> Result<Output, Stop> {
         self.dirty = true;
-        let context = self.workspace.context;
-        context
-            .run_command(self.workspace.sandbox(self.agent).await?, command, limit, Extras { env, room: self.room })
-            .await
+        let (context, extras) = (self.workspace.context, Extras { env, room: self.room, pass: None });
+        context.run_command(self.workspace.sandbox(self.agent).await?, phase, command, extras).await
+    }
+
+    async fn run_own(&mut self, run: String, timeout: Span, env: Vec<(String, String)>) -> Result<Output, Stop> {
+        let allow_hosts = self.workspace.context.work.agent.allow_hosts.clone();
+        self.run(None, &Command { run, timeout, allow_hosts }, env).await
     }
 
     async fn command(&mut self, RunCommand { command, timeout_seconds }: RunCommand) -> Result<ToolResult, Stop> {
@@ -104,12 +112,12 @@ impl Step<'_, '_> {
         }
         let most = self.workspace.context.work.sandbox.command_timeout();
         let limit = timeout_seconds.map_or(most, |seconds| Span::seconds(seconds.get()).min(most));
-        Ok(exited(self.run(&command, limit, Vec::new()).await?))
+        Ok(exited(self.run_own(command, limit, Vec::new()).await?))
     }
 
     async fn checks(&mut self) -> Result<ToolResult, Stop> {
-        for (_, command) in self.workspace.context.work.checks() {
-            let output = self.run(&command.run, command.timeout, Vec::new()).await?;
+        for (phase, command) in self.workspace.context.work.checks() {
+            let output = self.run(Some(phase), command, Vec::new()).await?;
             if output.exit != Some(0) {
                 let result = exited(output);
                 return Ok(ToolResult {
@@ -130,7 +138,7 @@ impl Step<'_, '_> {
             return Ok(outcome(Err("the arguments are over 100,000 bytes".into())));
         }
         let limit = plugin.timeout.unwrap_or(self.workspace.context.work.sandbox.command_timeout());
-        let output = self.run(&plugin.command, limit, vec![("MUSTER_ARGUMENTS".into(), arguments)]).await?;
+        let output = self.run_own(plugin.command.clone(), limit, vec![("MUSTER_ARGUMENTS".into(), arguments)]).await?;
         Ok(match output.exit {
             None | Some(126 | 127) => broken(output.text),
             Some(0) => outcome(Ok(output.text)),

@@ -1,0 +1,3 @@
+import acme_lib
+
+print(acme_lib.VERSION)

@@ -1,0 +1,5 @@
+module acme.example/gateway
+
+go 1.19
+
+require acme.example/lib v1.0.0

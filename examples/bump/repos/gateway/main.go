@@ -1,0 +1,11 @@
+package main
+
+import (
+	"fmt"
+
+	"acme.example/lib"
+)
+
+func main() {
+	fmt.Println(lib.Version)
+}

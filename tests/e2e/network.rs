@@ -1,0 +1,140 @@
+//! `allow_hosts`, and the organisation's proxy and authority.
+
+use muster_testkit::{
+    Model, Project, Reply, TOOLCHAINS, assert_has,
+    company::{Company, registry},
+    server::Recorder,
+};
+use serde_json::{Value, json};
+
+use crate::use_agent;
+
+pub fn connections(project: &Project, task: &str) -> Vec<String> {
+    let all =
+        project.events(task, "connected").into_iter().flat_map(|it| it["connections"].as_array().unwrap().clone());
+    all.map(|it| ["by", "result", "to"].map(|key| it[key].as_str().unwrap()).join(" ")).collect()
+}
+
+fn site() -> (Recorder, String) {
+    let site = Recorder::start(|request, _| (200, vec![], format!("{} {}", request.method, request.path).into()));
+    let host = site.server.address.to_string();
+    (site, host)
+}
+
+fn campaign(project: &Project, mut keys: Value) {
+    keys["sandbox"] = json!({"image": TOOLCHAINS});
+    project.campaign(keys);
+}
+
+/// The sandbox's own loopback is not sent to the proxy unless curl is told to.
+const CURL: &str = "curl -fsS --noproxy ''";
+
+#[test]
+fn each_phase_and_the_agent_reach_only_their_own_hosts() {
+    let ((first, for_setup), (second, for_agent)) = (site(), site());
+    let both = format!("{CURL} http://{for_agent}/b; {CURL} http://{for_setup}/c");
+    let model = Model::playing([Reply::shell(&both).and("write_file", json!({"path": "a", "content": "new"}))]);
+    let mut project = Project::with_repos(["r"]);
+    project.env.insert("MUSTER_NETWORK__ALLOW_PRIVATE".into(), "127.0.0.1/32".into());
+    let keys = json!({
+        "sandbox": {"image": TOOLCHAINS},
+        "setup": {"run": format!("{CURL} --proxytunnel http://{for_setup}/a"), "allow_hosts": [for_setup]},
+        "agent": {"allow_hosts": [for_agent]},
+        "verify": [
+            format!("! {CURL} --proxytunnel http://{for_setup}/d"),
+            format!("! curl -fsS --noproxy '*' http://{for_setup}/e"),
+            "test \"$(ls /sys/class/net)\" = lo",
+        ],
+    });
+    use_agent(&project, &model, keys);
+    project.run().exits(0);
+
+    let expected = [
+        format!("setup connected {for_setup}"),
+        format!("agent connected {for_agent}"),
+        format!("agent refused {for_setup}"),
+        format!("setup connected {for_setup}"),
+        format!("verify refused {for_setup}"),
+    ];
+    assert_eq!(connections(&project, "r"), expected);
+    let paths = |site: &Recorder| site.seen().into_iter().map(|request| request.path).collect::<Vec<_>>();
+    assert_eq!([paths(&first), paths(&second)], [vec!["/a", "/a"], vec!["/b"]]);
+    assert_has(&project.results("r")[0], "GET /b");
+    assert_has(&project.results("r")[0], &format!("add {for_setup} to `agent.allow_hosts`"));
+    assert_has(&project.muster("show c r").stdout, &format!("add {for_setup} to `verify.allow_hosts`"));
+}
+
+#[test]
+fn a_forgotten_host_and_a_private_address_are_refused_by_name() {
+    let ((site, host), project) = (site(), Project::with_repos(["r"]));
+    let run = format!("{CURL} http://{host}/");
+    for (hosts, remedy) in [(vec![], "to `setup.allow_hosts`"), (vec![&host], "`network.allow_private`")] {
+        campaign(&project, json!({"setup": {"run": run, "allow_hosts": hosts}, "script": "echo new > a"}));
+        project.run().exits(1);
+        assert_eq!(project.endings(), json!({"r": "setup_failed"}));
+        let detail = project.task("r")["detail"].to_string();
+        assert!(detail.contains(remedy) && detail.contains(&format!("Muster: {host}")), "{detail}");
+    }
+    assert_eq!(site.seen().len(), 0);
+
+    project.write("muster.toml", "[limits]\nhosts = ['*.example.com']");
+    assert_has(&project.run().exits(2).stderr, &format!("{host} is not in this fleet's `limits.hosts`"));
+    campaign(&project, json!({"script": {"run": "x", "allow_hosts": ["https://a.example.com/simple"]}}));
+    assert_has(&project.run().exits(2).stderr, "is not a host");
+}
+
+#[test]
+fn large_and_parallel_transfers_come_through_whole_and_end_with_their_command() {
+    let mut project = Project::with_repos(["r"]);
+    project.env.insert("MUSTER_NETWORK__ALLOW_PRIVATE".into(), "127.0.0.1".into());
+    let sum = project.sh("mkdir www; head -c 30000000 /dev/urandom > www/big; echo x > www/small; sha256sum < www/big");
+    let site = registry(project.path().join("www"), false);
+    let host = site.server.address.to_string();
+    let script = [
+        format!(
+            "{CURL} --limit-rate 1k http://{host}/big > /dev/null 2>&1 & {CURL} -p http://{host}/big | sha256sum > a"
+        ),
+        format!(
+            "{CURL} -Z --parallel-max 300 --parallel-immediate 'http://{host}/small?[1-400]' 2>/dev/null | wc -l >> a"
+        ),
+    ];
+    campaign(&project, json!({"script": {"run": script, "allow_hosts": [host]}}));
+    project.run().exits(0);
+    assert_eq!(project.in_patched_clone("r", "cat a"), format!("{sum}400\n"));
+    assert_eq!(connections(&project, "r").len(), 402);
+}
+
+#[test]
+fn git_the_model_and_tunnels_go_through_the_organisations_proxy_and_trust_its_authority() {
+    let ((tool, _), mut project) = (site(), Project::with_repos(["r"]));
+    project.sh("git clone -q --bare repos/r www/r.git; git -C www/r.git update-server-info");
+    let git = registry(project.path().join("www"), false);
+    let model = Model::playing([Reply::shell("curl -fsS https://127.0.0.2/tool > a")]);
+    let keys = json!({
+        "repos": ["https://git.example.com/r.git"],
+        "sandbox": {"image": TOOLCHAINS},
+        "agent": {"allow_hosts": ["127.0.0.2"]},
+        "verify": "grep 'GET /tool' a",
+    });
+    use_agent(&project, &model, keys);
+    project.write("muster.toml", model.config().replace(&model.server.url(), "https://model.example.com"));
+    let sites = [("git.example.com", &git.server), ("model.example.com", &model.server), ("127.0.0.2", &tool.server)];
+    let company = Company::start(&mut project, &sites.map(|(name, server)| (name, server.address)));
+    project.env.insert("MUSTER_NETWORK__ALLOW_PRIVATE".into(), "127.0.0.2".into());
+    project.run().exits(0);
+    assert_eq!(company.visited(), ["127.0.0.2", "git.example.com", "model.example.com"]);
+
+    let failing = |project: &Project| {
+        let checks = project.muster("doctor --json").json().as_array().unwrap().clone();
+        checks.into_iter().filter(|it| it["ok"] == false).map(|it| it["check"].clone()).collect::<Value>()
+    };
+    assert_eq!(failing(&project), json!([]));
+    let config = project.read("muster.toml");
+    project.write("muster.toml", config.replace("ca_file = 'ca.pem'", ""));
+    assert_eq!(failing(&project), json!(["model main", "git fetch of https://git.example.com/r.git"]));
+    project.write("muster.toml", config.replace(&company.url(), "http://127.0.0.1:1").replace("ca.pem", "muster.toml"));
+    assert_eq!(
+        failing(&project),
+        json!(["ca_file", "proxy", "model main", "git fetch of https://git.example.com/r.git"])
+    );
+}

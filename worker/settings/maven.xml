@@ -1,0 +1,9 @@
+<settings>
+  <mirrors>
+    <mirror>
+      <id>muster</id>
+      <mirrorOf>central</mirrorOf>
+      <url>{url}</url>
+    </mirror>
+  </mirrors>
+</settings>
