@@ -8,6 +8,7 @@ mod control;
 mod core;
 mod gate;
 mod http;
+mod learn;
 mod ledger;
 mod metrics;
 mod permits;
