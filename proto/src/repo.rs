@@ -34,6 +34,40 @@ pub struct Repo {
     /// The row of `tasks` that this entry stands for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub row: Option<Box<Row>>,
+    /// In place of `url`: a forge of the operator's config, which is asked for repositories by the keys below.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub forge: Option<String>,
+    /// An organisation, or a group with its subgroups.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub org: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub topic: Option<String>,
+    /// The repository's main language.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub language: Option<String>,
+    /// A pattern for the name, with `*` and `?`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub matching: Option<String>,
+    /// A code search, in the forge's own syntax.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub search: Option<String>,
+    /// Patterns for repositories, or for folders as `repository#folder`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub exclude: Vec<String>,
+    /// Whether forks are taken too.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub forks: bool,
+    /// Whether archived repositories are.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub archived: bool,
+    /// A task for each folder that has a file of this name. It also goes with `url`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub marker: Option<String>,
+    /// Set by discovery: a digest of the entry that found it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub found_by: Option<String>,
 }
 
 impl From<String> for Repo {
@@ -83,9 +117,9 @@ impl Repo {
         names.into_iter().map(str::to_owned).chain([self.to_string()]).chain(row).collect()
     }
 
-    /// Whether the entry is a question for a forge, and not yet a repository.
+    /// Whether the entry is a question for a forge or for git, and not yet a task.
     pub fn is_query(&self) -> bool {
-        self.url.is_empty() && self.file.is_none()
+        self.forge.is_some() || self.marker.is_some()
     }
 
     pub fn answers_to(&self, text: &str) -> bool {
@@ -97,7 +131,10 @@ impl Repo {
             let alone = Self { file: None, ..self.clone() } == Self::default();
             return if alone { Ok(()) } else { Err("`file` takes no other key beside it".into()) };
         }
-        self.check_url()?;
+        self.check_query()?;
+        if self.forge.is_none() {
+            self.check_url()?;
+        }
         self.row.iter().try_for_each(|row| row.check())?;
         if let Some(name) = &self.git_ref {
             let odd = |c: char| c.is_control() || " :*?[\\^~".contains(c);
@@ -115,6 +152,29 @@ impl Repo {
             return Err("a repository's name is at most 2,048 bytes".into());
         }
         Ok(())
+    }
+
+    fn check_query(&self) -> Result<(), String> {
+        let rule = |holds: bool, problem: &str| if holds { Ok(()) } else { Err(problem.to_owned()) };
+        let filters = [&self.org, &self.user, &self.topic, &self.language, &self.matching, &self.search];
+        let has_filter = filters.iter().any(|filter| filter.is_some());
+        if self.forge.is_some() {
+            rule(self.url.is_empty() && self.name.is_none(), "`forge` takes the place of `url` and `name`")?;
+            rule(has_filter, "`forge` needs `org`, `user`, `topic`, `language` or `matching`")?;
+        } else {
+            let unasked = !(has_filter || self.forks || self.archived);
+            rule(unasked, "to discover repositories, name a `forge` of muster.toml in place of `url`")?;
+        }
+        rule(self.is_query() || self.exclude.is_empty(), "`exclude` goes with `forge` or `marker`")?;
+        rule(!self.is_query() || self.row.is_none(), "a row names one repository")?;
+        rule(self.marker.is_none() || self.path.is_none(), "`marker` takes the place of `path`")?;
+        rule(self.org.is_none() || self.user.is_none(), "give `org` or `user`; for both, write two entries")?;
+        let owner = self.org.as_deref().or(self.user.as_deref());
+        rule(owner.is_none_or(is_account), "`org` and `user` take a name as the forge's addresses have it")?;
+        rule(self.search.is_none() || owner.is_some(), "`search` needs `org` or `user`")?;
+        let plain = |text: &String| (1..=256).contains(&text.trim().len()) && !text.contains(char::is_control);
+        let mut texts = filters.into_iter().chain([&self.forge, &self.marker]).flatten().chain(&self.exclude);
+        rule(texts.all(plain), "each key of a query takes one line of 1 to 256 bytes")
     }
 
     fn check_url(&self) -> Result<(), String> {
@@ -139,6 +199,12 @@ impl Repo {
         }
         Ok(())
     }
+}
+
+/// Whether `path` can be an account, a group or a repository on a forge, and so a part of an address.
+pub fn is_account(path: &str) -> bool {
+    let plain = |part: &str| part.chars().all(|c| c.is_ascii_alphanumeric() || "._-+".contains(c));
+    path.split('/').all(|part| !matches!(part, "" | "." | "..") && plain(part))
 }
 
 impl fmt::Display for Repo {
