@@ -1,10 +1,12 @@
 """Writes each request to FOLDER/NNN.request.json, and answers with FOLDER/NNN.reply.json once that is there.
 
-Usage: relay.py FOLDER
+Usage: relay.py FOLDER. It also writes FOLDER/play, which runs play.py there.
 """
 
 import itertools
 import json
+import os
+import shlex
 import sys
 import time
 from pathlib import Path
@@ -37,7 +39,12 @@ def main(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     # Numbers go on from an earlier run's, so that its replies are not taken for new ones.
     earlier = (int(file.name.split(".")[0]) for file in folder.glob("[0-9]*.request.json"))
-    numbers = itertools.count(max(earlier, default=0) + 1)
+    first = max(earlier, default=0) + 1
+    numbers = itertools.count(first)
+    (folder / "relay.json").write_text(json.dumps({"first": first, "pid": os.getpid()}))
+    command = [sys.executable, "-B", str(Path(__file__).absolute().with_name("play.py")), str(folder.absolute())]
+    (folder / "play").write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
+    (folder / "play").chmod(0o755)
 
     def answer(request: bytes) -> Reply:
         number = f"{next(numbers):03}"

@@ -32,7 +32,7 @@ def main(results: Path) -> int:
     good = wrong = 0
     for folder, run in runs.items():
         name, patch, succeeded = Path(run["repo"]).name, folder / "change.patch", run["status"] == "success"
-        if not succeeded:
+        if not succeeded and run["reason"] != "not_applicable":
             print(f"{name}: {run['status']} ({run['reason']})")
         if succeeded or (patch.exists() and patch.stat().st_size):
             if problem := fault(run["repo"], patch):
