@@ -22,7 +22,7 @@ profiles:
   - if_file: Cargo.toml
     sandbox: { image: "rust:1", env: { CARGO_HOME: /sandbox/home/.cargo } }
     setup: cargo fetch --locked
-    script: cargo add "acme-lib@$VERSION" --registry acme && cargo update acme-lib
+    script: cargo add "acme-lib@$VERSION" --registry acme && cargo fetch
     must_fail_before: test "$(cargo run --quiet --locked)" = "$VERSION"
 
   - if_file: go.mod
