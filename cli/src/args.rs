@@ -97,10 +97,13 @@ pub enum Command {
         /// Go on from your own correction of one task: a patch against its base commit
         #[arg(long, value_name = "FILE", conflicts_with = "latest")]
         patch: Option<PathBuf>,
+        /// Words for the agent, in these tasks and in all that start later
+        #[arg(long, value_name = "TEXT")]
+        hint: Option<String>,
         #[command(flatten)]
         watch: Watch,
     },
-    /// Let tasks that wait for a person go on: those named, or all
+    /// Let tasks that wait for a person go on: those named, or all. If there are none, start the next wave
     Approve {
         campaign: Name,
         tasks: Vec<String>,
@@ -113,6 +116,10 @@ pub enum Command {
         #[command(flatten)]
         watch: Watch,
     },
+    /// List the recipes that a campaign has learned, or print one
+    Recipes { campaign: Name, number: Option<u32> },
+    /// Run variants of a campaign on one random sample, and compare their success, tokens and time
+    Compare(Compare),
     /// Run a campaign's recorded replies against real sandboxes, and show where the outcome differs
     Replay(Replay),
     /// End unfinished tasks: those chosen, or all
@@ -175,6 +182,21 @@ pub struct Run {
 }
 
 #[derive(Args)]
+pub struct Compare {
+    /// Each is a variant. The first gives the repositories and the cap
+    #[arg(required = true)]
+    pub files: Vec<PathBuf>,
+    /// Try each file with each of these models
+    #[arg(long)]
+    pub model: Vec<String>,
+    /// How many tasks
+    #[arg(long, value_name = "N", default_value = "20")]
+    pub sample: std::num::NonZeroUsize,
+    #[command(flatten)]
+    pub watch: Watch,
+}
+
+#[derive(Args)]
 pub struct Replay {
     pub campaign: Name,
     /// Repositories
@@ -189,7 +211,7 @@ pub struct Replay {
     pub watch: Watch,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct Watch {
     /// The results folder [default: muster-out/CAMPAIGN]
     #[arg(long, value_name = "DIR")]
@@ -223,7 +245,7 @@ pub struct Which {
 
 impl Which {
     pub fn selection(self, latest: bool) -> Selection {
-        Selection { tasks: self.tasks, statuses: self.status, reasons: self.reason, latest, patch: None }
+        Selection { tasks: self.tasks, statuses: self.status, reasons: self.reason, latest, ..Selection::default() }
     }
 }
 

@@ -123,6 +123,13 @@ async fn campaign(
     if let Some(Entry(repo)) = spec.repos.iter().find(|entry| !entry.0.is_local() && !entry.0.is_query()) {
         checks.push((format!("git fetch of {repo}"), fetch(&config, repo).await));
     }
+    if spec.learn.is_some() {
+        let absent = "not on PATH, so recipes have only what the image has";
+        checks.push((
+            "ast-grep".into(),
+            Ok(muster_worker::ast_grep().map_or(absent.into(), |path| path.display().to_string())),
+        ));
+    }
     let admitted = admit(&spec, &Settings { config, mode: Mode::Local }).map_err(|invalid| source.invalid(&invalid));
     checks.push(("campaign".into(), admitted.map(|admitted| counted(admitted.repos.len(), "task"))));
     if let (Some(engine), Ok(work)) = (engine, spec.work()) {

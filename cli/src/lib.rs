@@ -3,6 +3,7 @@
 mod api;
 mod apply;
 mod args;
+mod compare;
 mod control;
 mod doctor;
 mod export;
@@ -15,6 +16,8 @@ mod nats;
 mod output;
 mod progress;
 mod publishing;
+mod quote;
+mod recipes;
 mod replay;
 mod reviewing;
 mod run;
@@ -93,13 +96,15 @@ async fn dispatch(global: &Global, command: Command) -> Result<Exit> {
         Command::Init { profiles } => init::init(global, profiles),
         Command::Doctor { file, model } => doctor::doctor(global, file.as_deref(), &model).await,
         Command::Run(run) => run::run(global, run).await,
-        Command::Retry { campaign, which, latest, patch, watch } => {
+        Command::Retry { campaign, which, latest, patch, hint, watch } => {
             let patch = patch.map(|path| input::read_bounded(&path).map(Blob)).transpose()?;
-            run::act(global, campaign, "retry", Selection { patch, ..which.selection(latest) }, watch).await
+            run::act(global, campaign, "retry", Selection { patch, hint, ..which.selection(latest) }, watch).await
         }
         Command::Approve { campaign, tasks, refuse, answer, watch } => {
             run::act(global, campaign, "approve", Approval { tasks, refuse, answer }, watch).await
         }
+        Command::Compare(options) => compare::compare(global, options).await,
+        Command::Recipes { campaign, number } => recipes::recipes(global, campaign, number).await,
         Command::Replay(options) => replay::replay(global, options).await,
         Command::Resume { campaign, watch } => run::resume(global, campaign, watch).await,
         Command::Status { campaign } => inspect::status(global, campaign).await,

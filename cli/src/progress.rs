@@ -119,6 +119,7 @@ pub fn closing_table(campaign: &Campaign, tasks: &[Task], results: Option<&Path>
         }
     }
     say("");
+    campaign.learning.iter().for_each(crate::recipes::list);
     if let Some(pause) = campaign
         .pause
         .as_ref()

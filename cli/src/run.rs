@@ -8,7 +8,8 @@ use muster_proto::{
     api::{Affected, Campaign, Events, Following, State, Submitted, Task},
     config::Config,
     ids::Name,
-    spec::{Invalid, Spec},
+    message::Worker,
+    spec::Spec,
     status::Cause,
     text::counted,
 };
@@ -21,10 +22,10 @@ use crate::{
     api::Api,
     args::{Global, Run, Watch},
     export::Results,
-    input,
+    input::{self, Source},
     output::{self, note},
     progress::{self, Progress},
-    publishing, session, signals,
+    publishing, recipes, session, signals,
 };
 
 pub async fn run(global: &Global, Run { file, repos, limit, model, watch }: Run) -> Result<Exit> {
@@ -39,18 +40,9 @@ pub async fn run(global: &Global, Run { file, repos, limit, model, watch }: Run)
     if !model.is_empty() {
         spec.model = model.clone();
     }
-    spec.work().map_err(|invalid| source.invalid(&invalid))?;
-    let mut config = None;
-    if global.server.is_none() {
-        let settings = Settings { config: input::config::with_models(global, &model).await?, mode: Mode::Local };
-        let admitted = admit(&spec, &settings).map_err(|invalid| source.invalid(&invalid))?;
-        check_keys(&settings.config, admitted.models.iter().map(|model| &model.name))?;
-        config = Some(settings.config);
-    }
+    let config = local_config(global, &spec, &source, &model).await?;
     let submit = async |api: &Api| {
-        let located = |error: anyhow::Error| {
-            error.downcast_ref::<Invalid>().map(|invalid| source.invalid(invalid)).unwrap_or(error)
-        };
+        let located = |error| source.locate(error);
         let mut spec = spec.clone();
         if asks_a_forge {
             publishing::discover(api, &mut spec).await.map_err(located)?;
@@ -64,6 +56,18 @@ pub async fn run(global: &Global, Run { file, repos, limit, model, watch }: Run)
         results.write_spec(&spec).and_then(|()| report(global, results, summary))
     };
     start_and_follow(global, config, &spec.name, &watch, submit, finish).await
+}
+
+/// Checks a spec as far as this machine can. In local mode, gives the config with `models` added.
+pub async fn local_config(global: &Global, spec: &Spec, source: &Source, models: &[String]) -> Result<Option<Config>> {
+    spec.work().map_err(|invalid| source.invalid(&invalid))?;
+    if global.server.is_some() {
+        return Ok(None);
+    }
+    let settings = Settings { config: input::config::with_models(global, models).await?, mode: Mode::Local };
+    let admitted = admit(spec, &settings).map_err(|invalid| source.invalid(&invalid))?;
+    check_keys(&settings.config, admitted.models.iter().map(|model| &model.name))?;
+    Ok(Some(settings.config))
 }
 
 /// `verb` is "retry" or "approve".
@@ -202,8 +206,9 @@ async fn follow(api: &Api, name: &Name, results: &Results, stop: &CancellationTo
 }
 
 pub struct Summary {
-    campaign: Campaign,
-    tasks: Vec<Task>,
+    pub campaign: Campaign,
+    pub tasks: Vec<Task>,
+    pub workers: Vec<Worker>,
     json: serde_json::Value,
 }
 
@@ -214,7 +219,9 @@ async fn conclude(
     finish: impl Fn(&Results, &Summary) -> Result<()>,
 ) -> Result<Exit> {
     let (campaign, tasks) = (api.campaign(name).await?, api.tasks(name).await?);
-    let summary = Summary { json: results.finish(api, &campaign, &tasks).await?, campaign, tasks };
+    recipes::export(api, &campaign, results.folder()).await?;
+    let workers = api.get("/v1/workers", &()).await?;
+    let summary = Summary { json: results.finish(api, &campaign, &tasks).await?, campaign, tasks, workers };
     finish(results, &summary)?;
     Ok(exit_for(&summary.campaign))
 }

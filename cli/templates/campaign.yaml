@@ -20,6 +20,9 @@ verify:
   - git grep -q utcnow -- '*.py'; test $? = 1
   - python -m compileall -q .
 
+# Learn scripts from the first verified patches, and try those before the agent.
+learn: true
+
 budget:
   run_tokens: 400000
   campaign_tokens: 5000000

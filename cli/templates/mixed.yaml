@@ -11,6 +11,9 @@ repos:
 # Exit 1 skips a repository, for no tokens.
 only_if: git grep -q acme-lib
 
+# Learn scripts from the first verified patches, and try those before the agent.
+learn: true
+
 budget:
   run_tokens: 400000
   campaign_tokens: 5000000

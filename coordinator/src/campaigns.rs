@@ -6,6 +6,7 @@ use muster_proto::{
     api::Submitted,
     ids::{Name, TaskId, unique},
     message::Redo,
+    price::Spend,
     repo::Repo,
 };
 
@@ -26,7 +27,20 @@ pub enum Others {
 impl Core {
     /// Makes or updates a campaign, and lets it run. The same spec again changes nothing.
     pub fn submit(&mut self, name: &Name, spec: Admitted, others: Others, by: &str) -> Result<Submitted, Refusal> {
-        let Admitted { work, fingerprint, profiles, unverified, pull_request, models, budget, repos, after } = spec;
+        let Admitted {
+            work,
+            fingerprint,
+            profiles,
+            unverified,
+            pull_request,
+            learn,
+            waves,
+            fresh,
+            models,
+            budget,
+            repos,
+            after,
+        } = spec;
         let old = self.state.campaigns.get(name).cloned();
         let new_work = old.as_ref().is_none_or(|old| old.fingerprint != fingerprint);
         let new_budget = old.as_ref().is_none_or(|old| old.budget != budget);
@@ -41,7 +55,14 @@ impl Core {
             }
         }
         let unchecked_before = old.as_ref().is_some_and(|old| old.unverified == Some(true));
+        let same_work = old.as_ref().filter(|_| !new_work);
         let campaign = Campaign {
+            hints: same_work.map(|old| old.hints.clone()).unwrap_or_default(),
+            wave: same_work.map_or(0, |old| old.wave),
+            wave_waits: same_work.is_some_and(|old| old.wave_waits && old.waves == waves),
+            judged_from: same_work.and_then(|old| old.judged_from),
+            learn,
+            waves,
             profiles,
             unverified: Some(unverified || (others != Others::Drop && !new_work && unchecked_before)),
             partial: if others == Others::Keep {
@@ -74,6 +95,7 @@ impl Core {
                 restarted += usize::from(task.run.is_some());
                 // Another spec is another piece of work, and starts from the ref as it is now.
                 self.restart(key, true);
+                self.change_task(key, |task| (task.spent, task.retried) = (Spend::default(), fresh));
             } else if task.end.is_some() {
                 kept += 1;
             }
@@ -105,6 +127,7 @@ impl Core {
         if others != Others::Keep {
             self.resume(name, by)?;
         }
+        self.review_distilling(name);
         self.configure_publishing(name, pull_request);
         if new_work {
             self.ledger.forget_forecast(name);
@@ -132,6 +155,8 @@ impl Core {
             retried: false,
             start_patch: None,
             redo: None,
+            made_before: None,
+            spent: Spend::default(),
             run: None,
             earlier_runs: Vec::new(),
             started_at: None,
@@ -155,13 +180,14 @@ impl Core {
     /// Drops a task's run or result, so that it starts from nothing.
     pub fn restart(&mut self, key: &TaskKey, unpin: bool) {
         self.retire_run(key, false);
+        self.learning.notes.remove(key);
         let task = &self.state.tasks[key];
         let profile = task.profile.filter(|_| !unpin);
         let fingerprint = self.state.campaigns[&key.0].fingerprint_for(profile, &task.repo);
         self.change_task(key, |task| {
             task.forget_run();
             (task.rung, task.retries, task.not_before) = (0, 0, None);
-            (task.retried, task.start_patch, task.redo) = (false, None, None);
+            (task.retried, task.start_patch, task.redo, task.made_before) = (false, None, None, None);
             (task.profile, task.fingerprint) = (profile, fingerprint);
             task.base_commit.take_if(|_| unpin);
         });
@@ -172,8 +198,10 @@ impl Core {
         if redo.note.is_some() && !self.state.layers(key).has_agent() {
             return Err(Refusal::Conflict("the task has no `instruction`, so there is no agent to go back to".into()));
         }
+        let task = &self.state.tasks[key];
+        let made = task.end.as_ref().and_then(|end| end.outcome.made.clone()).or(task.made_before.clone());
         self.restart(key, latest);
-        self.change_task(key, |task| (task.retried, task.redo) = (true, Some(redo)));
+        self.change_task(key, |task| (task.retried, task.redo, task.made_before) = (true, Some(redo), made));
         Ok(())
     }
 }

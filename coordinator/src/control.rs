@@ -49,6 +49,9 @@ impl Core {
         if let Some(campaign) = self.state.campaigns.get_mut(name) {
             campaign.pause = None;
             campaign.baselines_accepted |= cause == Cause::Baselines;
+            if cause == Cause::Failures {
+                campaign.judged_from = Some(self.now.wall);
+            }
         }
         self.gates.values_mut().for_each(|gate| gate.renew_patience());
         self.record(name, by, "resumed".into());
@@ -88,6 +91,7 @@ impl Core {
         }
         if !keys.is_empty() {
             self.record(name, by, format!("cancelled {}", self.describe(&keys)));
+            self.review_distilling(name);
             self.conclude(name);
         }
         Ok(keys.len())
@@ -109,18 +113,36 @@ impl Core {
             )?;
             Invalid::unless((1..=1 << 20).contains(&patch.0.len()), "patch", "is empty, or over 1 MiB")?;
         }
+        if let Some(hint) = which.hint.as_ref().filter(|_| !keys.is_empty()) {
+            self.add_hint(name, hint.trim())?;
+        }
         for key in &keys {
             self.restart(key, which.latest);
             self.change_task(key, |task| (task.retried, task.start_patch) = (true, which.patch.clone()));
         }
         if !keys.is_empty() {
             self.record(name, by, format!("retried {}", self.describe(&keys)));
+            self.review_distilling(name);
             self.resume(name, by)?;
         }
         Ok(keys.len())
     }
 
-    /// Lets tasks that wait for a person go on.
+    fn add_hint(&mut self, name: &Name, hint: &str) -> Result<(), Invalid> {
+        let Some(campaign) = self.state.campaigns.get_mut(name) else { return Ok(()) };
+        Invalid::unless(
+            !campaign.models.is_empty(),
+            "hint",
+            "is for the agent, and this campaign has no `instruction`",
+        )?;
+        Invalid::unless((1..=4000).contains(&hint.len()), "hint", "is empty, or over 4,000 bytes")?;
+        campaign.hints.retain(|old| old != hint);
+        Invalid::unless(campaign.hints.len() < 20, "hint", "a campaign takes 20: put them in its `instruction`")?;
+        campaign.hints.push(hint.to_owned());
+        Ok(())
+    }
+
+    /// Lets tasks that wait for a person go on, or if there are none, the next wave.
     pub fn approve(
         &mut self,
         name: &Name,
@@ -128,9 +150,14 @@ impl Core {
         by: &str,
     ) -> Result<usize, Refusal> {
         Invalid::unless(answer.as_ref().is_none_or(|text| text.len() <= 20_000), "answer", "is over 20,000 bytes")?;
+        let is_for_all = tasks.is_empty() && !refuse;
         let mut keys =
             self.select(name, &Selection { tasks, ..Selection::default() }, |status| status == Status::Blocked)?;
         keys.retain(|key| self.block(&self.state.tasks[key]).is_some());
+        if is_for_all && keys.is_empty() && self.state.campaigns[name].wave_waits {
+            let waiting = self.next_wave(name, by);
+            return self.resume(name, by).map(|()| waiting);
+        }
         for key in &keys {
             let Some(run) = self.state.tasks[key].run.as_ref().and_then(|run| self.state.runs.get_mut(run)) else {
                 continue;
@@ -145,6 +172,9 @@ impl Core {
         }
         if !keys.is_empty() {
             self.record(name, by, format!("{} {}", if refuse { "refused" } else { "approved" }, self.describe(&keys)));
+            if self.state.campaigns[name].pause.as_ref().is_some_and(|pause| pause.cause == Cause::Wave) {
+                self.resume(name, by)?;
+            }
         }
         Ok(keys.len())
     }
@@ -193,6 +223,7 @@ impl Core {
         }
         self.forget_pulls(name);
         self.forget_reviews(name);
+        self.forget_learning(name);
         for key in self.state.all_tasks_of(name).map(|(key, _)| key.clone()).collect::<Vec<_>>() {
             self.retire_run(&key, false);
             self.state.tasks.remove(&key).and_then(|task| self.keys.remove(&task.id));

@@ -17,6 +17,7 @@ use muster_proto::{
 
 use crate::{
     gate::Gate,
+    learn::Learning,
     ledger::{Caps, Ledger},
     permits::Waiter,
     publish::{self, Publishing},
@@ -85,6 +86,7 @@ pub struct Core {
     pub publishing: Publishing,
     pub publisher: publish::Live,
     pub reviews: Reviews,
+    pub learning: Learning,
     pub keys: HashMap<TaskId, TaskKey>,
     pub workers: BTreeMap<String, (Worker, Duration)>,
     pub sightings: HashMap<RunId, Sighting>,
@@ -102,7 +104,11 @@ pub struct Core {
 }
 
 impl Core {
-    pub fn new(settings: Arc<Settings>, Stored { state, ledger, publishing, reviews }: Stored, now: Now) -> Self {
+    pub fn new(
+        settings: Arc<Settings>,
+        Stored { state, ledger, publishing, reviews, learning }: Stored,
+        now: Now,
+    ) -> Self {
         let gates = settings.config.models.iter().map(|(name, model)| (name.clone(), Gate::new(model.clone())));
         let mut core = Self {
             keys: state.tasks.iter().map(|(key, task)| (task.id.clone(), key.clone())).collect(),
@@ -115,6 +121,7 @@ impl Core {
             publishing,
             publisher: publish::Live::default(),
             reviews,
+            learning,
             workers: BTreeMap::new(),
             sightings: HashMap::new(),
             waiters: Vec::new(),
@@ -189,6 +196,7 @@ impl Core {
             ledger: self.ledger.take(snapshot),
             publishing: self.publishing.take(snapshot),
             reviews: self.reviews.take(snapshot),
+            learning: self.learning.take(snapshot),
         }
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use muster_proto::{
     ids::{Name, RunId},
     message::{Decision, Hold, Permit, Settle, WantPermit},
-    model::Model,
+    model::{Identity, Model},
     status::{Cause, Pause},
 };
 
@@ -51,7 +51,7 @@ impl Core {
         let key = self.state.runs[&ask.run].task.clone();
         let name = &key.0;
         let caps = self.caps(&self.state.campaigns[name]);
-        let problem = match self.model_of(&key) {
+        let problem = match self.model_of(&ask.run) {
             None => {
                 "the coordinator's config no longer has this campaign's model. Restore it, or submit again".to_owned()
             }
@@ -81,19 +81,30 @@ impl Core {
     }
 
     fn permit(&self, ask: &WantPermit, output_limit: u64) -> Decision {
-        let gate = self.model_of(&self.state.runs[&ask.run].task).and_then(|(name, _)| self.gates.get(name));
+        let gate = self.model_of(&ask.run).and_then(|(name, _)| self.gates.get(name));
         Decision::Granted(Permit { call: ask.call, output_limit, served: gate.map_or(0, |gate| gate.served) })
     }
 
-    /// The task's model, if the config still means the same one by its name.
-    fn model_of(&self, key: &TaskKey) -> Option<(&str, &Model)> {
-        let identity = self.state.campaigns.get(&key.0)?.models.get(self.state.tasks.get(key)?.rung)?;
+    /// A recipe is written by the strongest model, since it is paid for once.
+    pub fn identity_of(&self, run: &RunId) -> Option<&Identity> {
+        let run = self.state.runs.get(run)?;
+        let models = &self.state.campaigns.get(&run.task.0)?.models;
+        if run.distils { models.last() } else { models.get(self.state.tasks.get(&run.task)?.rung) }
+    }
+
+    /// The run's model, if the config still means the same one by its name.
+    fn model_of(&self, run: &RunId) -> Option<(&str, &Model)> {
+        self.configured(self.identity_of(run)?)
+    }
+
+    fn configured(&self, identity: &Identity) -> Option<(&str, &Model)> {
         let (name, model) = self.settings.config.models.get_key_value(&identity.name)?;
         (model.identity(name) == *identity).then_some((name, model))
     }
 
     pub fn has_price(&self, key: &TaskKey) -> bool {
-        self.model_of(key).is_some_and(|(_, model)| model.usd_per_mtok.is_some())
+        let identity = self.state.campaigns[&key.0].models.get(self.state.tasks[key].rung);
+        identity.and_then(|it| self.configured(it)).is_some_and(|(_, model)| model.usd_per_mtok.is_some())
     }
 
     pub fn grant(&mut self) {
@@ -170,7 +181,7 @@ impl Core {
     pub fn settle(&mut self, Settle { run, settlement, signal }: Settle) -> Option<u32> {
         let settled = self.ledger.settle(&run, settlement.call, settlement.charge)?;
         let key = self.state.runs[&run].task.clone();
-        let model = self.model_of(&key)?.0.to_owned();
+        let model = self.model_of(&run)?.0.to_owned();
         let gate = self.gates.get_mut(&model)?;
         gate.leave(&run, settlement.charge, &signal);
         let rejections = gate.rejections_in_a_row;
@@ -194,7 +205,7 @@ impl Core {
     pub fn recall_flights(&mut self) {
         let open = self.ledger.runs.iter().filter(|(_, account)| account.open.is_some()).map(|(run, _)| run.clone());
         for run in open.collect::<Vec<RunId>>() {
-            let model = self.model_of(&self.state.runs[&run].task).map(|(name, _)| name.to_owned());
+            let model = self.model_of(&run).map(|(name, _)| name.to_owned());
             if let Some(gate) = model.and_then(|model| self.gates.get_mut(&model)) {
                 gate.recall(run);
             }

@@ -5,11 +5,13 @@ use std::{collections::HashMap, fmt::Display};
 use muster_proto::{
     config::{Config, Limits},
     ids::{TaskId, digest},
+    learn::Learn,
     model::Identity,
     pull::PullRequest,
     repo::Repo,
     sandbox::Sandbox,
     spec::{Budget, Invalid, Spec},
+    waves::Waves,
     work::Work,
 };
 
@@ -24,6 +26,10 @@ pub struct Admitted {
     /// Whether some task has no checks.
     pub unverified: bool,
     pub pull_request: Option<PullRequest>,
+    pub learn: Option<Learn>,
+    pub waves: Option<Waves>,
+    /// Tasks that start take no result from an equal run.
+    pub fresh: bool,
     pub models: Vec<Identity>,
     pub budget: Budget,
     /// Without repeats.
@@ -74,7 +80,20 @@ pub fn admit(spec: &Spec, settings: &Settings) -> Result<Admitted, Invalid> {
     // `after` may name a repository that is still to be found.
     let after = if undiscovered { vec![Vec::new(); repos.len()] } else { order(&repos)? };
     let pull_request = spec.pull_request;
-    Ok(Admitted { after, work, fingerprint, profiles, unverified, pull_request, models, budget, repos })
+    Ok(Admitted {
+        after,
+        work,
+        fingerprint,
+        profiles,
+        unverified,
+        pull_request,
+        learn: spec.learn,
+        waves: spec.waves,
+        fresh: false,
+        models,
+        budget,
+        repos,
+    })
 }
 
 fn ladder(asked: &[String], config: &Config, budget: &Budget) -> Result<Vec<Identity>, Invalid> {

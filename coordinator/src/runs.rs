@@ -42,6 +42,8 @@ impl Core {
         }
         let (task, campaign) = (&self.state.tasks[&key], &self.state.campaigns[&key.0]);
         Claimed::Go(Box::new(Assignment {
+            guidance: self.guidance(&queued.run),
+            model: self.identity_of(&queued.run).cloned(),
             verdict: self.state.runs[&queued.run].verdict.clone(),
             start_patch: task.start_patch.clone(),
             redo: task.redo.clone(),
@@ -50,7 +52,6 @@ impl Core {
             fingerprint: campaign.fingerprint.clone(),
             repo: task.repo.clone(),
             base_commit: task.base_commit.clone(),
-            model: campaign.models.get(task.rung).cloned(),
             budget: campaign.budget.clone(),
             campaign: key.0,
         }))
@@ -104,8 +105,15 @@ impl Core {
         true
     }
 
-    pub fn finish(&mut self, Finish { hold, outcome }: Finish) -> bool {
+    pub fn finish(&mut self, Finish { hold, mut outcome }: Finish) -> bool {
         let Some(key) = self.held(&hold).map(|run| run.task.clone()) else { return false };
+        if let Some((made, before)) = outcome.made.as_mut().zip(self.state.tasks[&key].made_before.as_ref()) {
+            (made.by_agent, made.recipes) = (made.by_agent || before.by_agent, before.recipes.clone());
+            outcome.reusable = false;
+        }
+        if self.learn_from(&hold.run, &outcome) {
+            return true;
+        }
         let (task, campaign) = (&self.state.tasks[&key], &self.state.campaigns[&key.0]);
         let reason = outcome.failure.as_ref().map(|failure| failure.reason);
         let retry = reason.is_some_and(Reason::is_infrastructure) && task.retries < campaign.budget.retries;
@@ -134,6 +142,8 @@ impl Core {
         self.end_task(&key, outcome);
         if reason == Some(Reason::BaselineFailed) {
             self.judge_baselines(&key.0);
+        } else if reason.is_some_and(|reason| !reason.status().is_good()) {
+            self.judge_failures(&key.0);
         }
         self.conclude(&key.0);
         true
@@ -152,10 +162,16 @@ impl Core {
     /// Closes the account of the task's unfinished run. Its worker is told at its next heartbeat.
     pub fn retire_run(&mut self, key: &TaskKey, completed: bool) -> Spend {
         let Some(run) = self.state.tasks[key].run.clone() else { return Spend::default() };
-        self.abandon_call(&run);
-        self.state.runs.remove(&run);
-        self.sightings.remove(&run);
-        self.ledger.close_run(&run, completed)
+        let spent = self.close_run(&run, completed);
+        self.change_task(key, |task| task.spent += spent);
+        spent
+    }
+
+    pub fn close_run(&mut self, run: &RunId, completed: bool) -> Spend {
+        self.abandon_call(run);
+        self.state.runs.remove(run);
+        self.sightings.remove(run);
+        self.ledger.close_run(run, completed)
     }
 
     /// Notes the end of a campaign, if this is it.
@@ -216,7 +232,7 @@ impl Core {
 
     /// A task keeps the commit that it first fetched.
     pub fn pin(&mut self, Pin { hold, base_commit, profile, fingerprint }: Pin) -> Option<Earlier> {
-        let key = self.held(&hold)?.task.clone();
+        let key = self.held(&hold).filter(|run| !run.distils)?.task.clone();
         let own = self.state.campaigns[&key.0].fingerprint_for(profile, &self.state.tasks[&key].repo);
         self.change_task(&key, |task| {
             task.base_commit.get_or_insert(base_commit);

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use muster_proto::{
     api::Act,
     ids::{Name, RunId, TaskId, digest},
+    learn::{Learn, Made},
     message::{Block, Earlier, Outcome, Redo, Verdict},
     model::Identity,
     price::Spend,
@@ -13,11 +14,13 @@ use muster_proto::{
     spec::Budget,
     status::{Failure, Pause},
     units::Blob,
+    waves::Waves,
     work::{Layers, Work},
 };
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    learn::{Learning, LearningRows},
     ledger::{Ledger, LedgerRows},
     publish::{Publishing, PublishingRows},
     review::{ReviewRows, Reviews},
@@ -62,6 +65,20 @@ pub struct Campaign {
     pub partial: bool,
     /// A person resumed it after it paused for its baselines.
     pub baselines_accepted: bool,
+    #[serde(default)]
+    pub learn: Option<Learn>,
+    #[serde(default)]
+    pub hints: Vec<String>,
+    #[serde(default)]
+    pub waves: Option<Waves>,
+    /// The wave that it is in, from 0, and whether the next waits for approval.
+    #[serde(default)]
+    pub wave: usize,
+    #[serde(default)]
+    pub wave_waits: bool,
+    /// Failures before this have been seen by a person, or belong to an earlier wave.
+    #[serde(default)]
+    pub judged_from: Option<Timestamp>,
     pub created_at: Timestamp,
     pub active_at: Timestamp,
     pub history: Vec<Act>,
@@ -92,6 +109,12 @@ pub struct Task {
     pub start_patch: Option<Blob>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub redo: Option<Redo>,
+    /// How the patch that `redo` goes on from was made.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub made_before: Option<Made>,
+    /// By all of its closed runs under this spec.
+    #[serde(default)]
+    pub spent: Spend,
     pub run: Option<RunId>,
     pub earlier_runs: Vec<RunId>,
     pub started_at: Option<Timestamp>,
@@ -119,6 +142,9 @@ pub struct Run {
     pub block: Option<Block>,
     #[serde(default)]
     pub verdict: Option<Verdict>,
+    /// It writes a recipe, in a sandbox of the task's repository, and is not the task's own run.
+    #[serde(default)]
+    pub distils: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -154,6 +180,7 @@ pub struct Batch {
     pub ledger: LedgerRows,
     pub publishing: PublishingRows,
     pub reviews: ReviewRows,
+    pub learning: LearningRows,
 }
 
 #[derive(Debug, Default)]
@@ -162,6 +189,7 @@ pub struct Stored {
     pub ledger: Ledger,
     pub publishing: Publishing,
     pub reviews: Reviews,
+    pub learning: Learning,
 }
 
 impl Stored {
@@ -173,12 +201,17 @@ impl Stored {
         self.ledger.replay(batch.ledger);
         self.publishing.replay(batch.publishing);
         self.reviews.replay(batch.reviews);
+        self.learning.replay(batch.learning);
     }
 }
 
 impl Batch {
     pub fn is_empty(&self) -> bool {
-        self.state.is_empty() && self.ledger.is_empty() && self.publishing.is_empty() && self.reviews.is_empty()
+        self.state.is_empty()
+            && self.ledger.is_empty()
+            && self.publishing.is_empty()
+            && self.reviews.is_empty()
+            && self.learning.is_empty()
     }
 }
 
@@ -187,6 +220,12 @@ impl Campaign {
     pub fn fingerprint_for(&self, profile: Option<usize>, repo: &Repo) -> String {
         let shared = profile.and_then(|place| self.profiles.get(place)).unwrap_or(&self.fingerprint);
         repo.row.as_ref().map_or_else(|| shared.clone(), |row| digest(&(shared, row, repo.identity())))
+    }
+}
+
+impl Run {
+    pub fn new(task: TaskKey, distils: bool) -> Self {
+        Self { task, ticket: 0, epoch: 0, place: Place::Parked, block: None, verdict: None, distils }
     }
 }
 

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use muster_proto::{
     api::{self, Events, Page, Paging, TaskQuery},
     ids::{Name, TaskId},
+    learn::Made,
     message::{Block, Worker},
     spec::Invalid,
     status::Status,
@@ -65,6 +66,7 @@ impl Core {
             pause: campaign.pause.clone(),
             verified: campaign.unverified.map_or(self.state.works[name].has_checks(), |unverified| !unverified),
             pull_requests: self.pulls_view(name),
+            learning: self.learning_view(name),
             mode: self.state.works[name].harness.mode,
             replay: self.state.works[name].harness.recordings.is_some(),
             fingerprint: campaign.fingerprint.clone(),
@@ -95,6 +97,14 @@ impl Core {
         };
         let blocker = self.state.blockers(name, task).next().filter(|_| status == Status::Blocked);
         let waits_for = blocker.map(|other| format!("waits for {} ({})", other.repo, self.status(name, other)));
+        let waits_for = waits_for.or(self.waits_to_learn(key, task).then(|| "waits for a recipe".into()));
+        let made =
+            task.end.as_ref().filter(|end| end.outcome.failure.is_none()).and_then(|end| end.outcome.made.as_ref());
+        let mut in_all = task.spent;
+        // A store from before that count has only the latest run's.
+        if task.end.is_none() || in_all.usage.total() == 0 {
+            in_all += spent;
+        }
         let outcome = task.end.as_ref().map(|end| &end.outcome);
         api::Task {
             task_id: task.id.clone(),
@@ -107,6 +117,10 @@ impl Core {
             profile: work.profile.map(|profile| profile.name()),
             patch_digest: outcome.map(|outcome| outcome.patch_digest.clone()).filter(|it| !it.is_empty()),
             approved: self.is_approved(key),
+            made_by: made.map(Made::by),
+            recipes: made.map(|made| made.recipes.clone()).unwrap_or_default(),
+            tokens_all_runs: in_all.usage.total(),
+            cost_usd_all_runs: (in_all.usage.total() == 0 || self.has_price(key)).then_some(in_all.usd),
             pull_request: self.pull_view(key),
             model: self.state.campaigns[name].models.get(task.rung).map(|model| model.name.clone()),
             status,

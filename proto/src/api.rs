@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     ids::{Name, RunId, TaskId},
+    learn::{Learning, MadeBy},
     message::Worker,
     price::Usage,
     pull::{Pull, Pulls},
@@ -44,6 +45,8 @@ pub struct Campaign {
     pub history: Vec<Act>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pull_requests: Option<Pulls>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub learning: Option<Learning>,
 }
 
 impl Campaign {
@@ -136,6 +139,16 @@ pub struct Task {
     /// Of the patch's text.
     #[serde(default)]
     pub patch_digest: Option<String>,
+    #[serde(default)]
+    pub made_by: Option<MadeBy>,
+    /// The numbers of those that changed something.
+    #[serde(default)]
+    pub recipes: Vec<u32>,
+    /// With the runs that were retried, withdrawn, or on a weaker model.
+    #[serde(default)]
+    pub tokens_all_runs: u64,
+    #[serde(default)]
+    pub cost_usd_all_runs: Option<Usd>,
     /// Whether a person has approved this very patch.
     #[serde(default)]
     pub approved: bool,
@@ -162,6 +175,8 @@ pub struct Submitted {
 pub struct Submitting {
     /// The spec lists only some of the campaign's repositories: keep showing the others' results.
     pub partial: bool,
+    /// Tasks that start take no result from an equal run.
+    pub fresh: bool,
 }
 
 /// One repository for the campaign `spec.name`, which is made if there is none. `spec.repos` stays empty.
@@ -184,6 +199,8 @@ pub struct Selection {
     pub latest: bool,
     /// For a retry of one task: a patch against its base commit to go on from, of at most 1 MiB.
     pub patch: Option<Blob>,
+    /// For a retry: words for the agent, in these tasks and in all that start later.
+    pub hint: Option<String>,
 }
 
 /// A person's word on tasks that wait for one.

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use crate::{
     harness::Constraints,
+    learn::Trial,
     message::{Charge, Earlier, Outcome, Settlement, Verdict},
     phase::Phase,
     status::Failure,
@@ -77,6 +78,17 @@ pub enum Event {
         /// For the agent, which then starts whether or not the checks pass.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         note: Option<String>,
+    },
+    /// A checkpoint after a recipe. One that abstained or failed changed nothing.
+    Applied {
+        recipe: u32,
+        changes: Vec<Change>,
+    },
+    /// What recipes made passed verification, and goes to the judge.
+    Passed,
+    /// A new recipe was tried on a repository that it was not written from.
+    Tried {
+        trial: Trial,
     },
     /// Muster's words to the model.
     Told {

@@ -8,6 +8,7 @@ pub mod forge;
 pub mod harness;
 pub mod host;
 pub mod ids;
+pub mod learn;
 pub mod log;
 pub mod message;
 pub mod model;
@@ -22,11 +23,13 @@ pub mod review;
 pub mod row;
 pub mod sandbox;
 pub mod spec;
+pub mod statistics;
 pub mod status;
 pub mod template;
 pub mod text;
 pub mod timeline;
 pub mod units;
+pub mod waves;
 pub mod work;
 
 /// The format of every stored record and message. Raise it, and add a migration and a fixture,

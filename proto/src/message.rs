@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
     ids::{Name, RunId},
+    learn::{Guidance, Learned, Made},
     model::Identity,
     price::Usage,
     repo::Repo,
@@ -100,6 +101,7 @@ pub struct Assignment {
     /// A person's correction, which takes the place of `script`.
     pub start_patch: Option<Blob>,
     pub redo: Option<Redo>,
+    pub guidance: Guidance,
 }
 
 /// A run that goes on from an earlier run's patch. The agent starts if there is a `note`, or if the patch no longer
@@ -278,6 +280,13 @@ pub struct Outcome {
     pub patch_digest: String,
     /// The id of the image that it ran in.
     pub image_id: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub made: Option<Made>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub learned: Option<Learned>,
+    /// Why the agent's patch was first rejected, if it was.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lesson: Option<String>,
 }
 
 impl Outcome {

@@ -19,6 +19,8 @@ pub enum Phase {
     MustFailBefore,
     Script,
     Verify,
+    /// No key of a campaign.
+    Recipe,
 }
 
 impl Phase {

@@ -39,6 +39,7 @@ impl Profile {
             Phase::MustFailBefore => &self.must_fail_before,
             Phase::Script => &self.script,
             Phase::Verify => &self.verify,
+            Phase::Recipe => &None,
         }
         .as_ref()
     }

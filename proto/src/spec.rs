@@ -8,6 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 use crate::{
     harness::{Constraints, Exemption, Harness, Mode, Plugin, Policy, Recordings, Shares},
     ids::Name,
+    learn::Learn,
     model::Sampling,
     phase::Commands,
     profile::Profile,
@@ -16,6 +17,7 @@ use crate::{
     row::Tasks,
     sandbox::Sandbox,
     units::{Blob, Span, Usd},
+    waves::Waves,
     work::{Agent, Work},
 };
 
@@ -99,6 +101,12 @@ pub struct Spec {
     /// MCP servers from the operator's config.
     #[serde(default)]
     pub mcp: Vec<String>,
+    /// Whether the fleet learns recipes from its own verified patches.
+    #[serde(default, deserialize_with = "crate::learn::switch", skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "learn_schema")]
+    pub learn: Option<Learn>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waves: Option<Waves>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pull_request: Option<PullRequest>,
     /// Set by `muster replay`.
@@ -145,6 +153,8 @@ pub struct Budget {
     pub verify_rounds: u8,
     /// How often a task starts again after a fault of the infrastructure.
     pub retries: u8,
+    /// The campaign pauses once it is clear that more than this share of its tasks fail. 1 turns that off.
+    pub failure_share: f64,
 }
 
 impl Default for Budget {
@@ -157,6 +167,7 @@ impl Default for Budget {
             campaign_usd: None,
             verify_rounds: 3,
             retries: 2,
+            failure_share: 0.5,
         }
     }
 }
@@ -231,6 +242,15 @@ impl Spec {
             profiles: self.profiles.clone(),
         };
         work.check(self.repos.iter().map(|entry| &entry.0))?;
+        self.waves.iter().try_for_each(Waves::check)?;
+        check((0.0..=1.0).contains(&self.budget.failure_share), "budget.failure_share", "is a share, from 0 to 1")?;
+        if let Some(learn) = &self.learn {
+            learn.check()?;
+            let mut forms = self.repos.iter().flat_map(|entry| work.forms(&entry.0));
+            let is_checked = forms.all(|form| form.has_checks() || !form.has_agent());
+            check(is_checked, "learn", "needs `verify`, since nothing else shows that a recipe worked")?;
+            check(self.policy.allow.is_empty(), "learn", "runs model-written scripts, which `policy.allow` forbids")?;
+        }
         Ok(work)
     }
 
@@ -268,4 +288,8 @@ pub(crate) fn one_or_more<'de, D: Deserializer<'de>>(deserializer: D) -> Result<
         }
     }
     deserializer.deserialize_any(Forms)
+}
+
+fn learn_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    schemars::json_schema!({"anyOf": [{"type": "boolean"}, generator.subschema_for::<Learn>()]})
 }

@@ -210,6 +210,10 @@ pub enum Cause {
     Billing,
     Outage,
     Baselines,
+    /// Far more tasks fail than `budget.failure_share` allows.
+    Failures,
+    /// A wave is done, and the next waits for approval.
+    Wave,
     /// A wrong key, an unknown model or a missing image: no task could pass.
     Setup,
 }

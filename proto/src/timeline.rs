@@ -5,6 +5,8 @@ use serde::Serialize;
 
 use crate::{
     event::{Change, Connection, End, Event, Passage, Record},
+    learn::Learned,
+    message::Outcome,
     text::{counted, headline},
 };
 
@@ -54,6 +56,9 @@ fn describe(event: &Event, step: usize, verified: bool) -> Option<(String, Vec<S
         }
         Event::Judged { objection, .. } => alone(format!("the judge: {}", objection.as_deref().unwrap_or("in scope"))),
         Event::Scripted { changes, .. } => alone(format!("the script {}", changed(changes))),
+        Event::Applied { recipe, changes } => alone(format!("recipe {recipe} {}", changed(changes))),
+        Event::Passed => alone("verified; the judge reads it too".into()),
+        Event::Tried { trial } => (format!("tried on {}: {:?}", trial.repo, trial.result), vec![trial.detail.clone()]),
         Event::Told { text } => ("to the model:".into(), vec![text.clone()]),
         Event::Replied { reply, ms, .. } => {
             let tokens =
@@ -77,6 +82,11 @@ fn describe(event: &Event, step: usize, verified: bool) -> Option<(String, Vec<S
         Event::Rejected { failure } => {
             alone(format!("rejected ({}): {}", failure.reason, headline(&failure.detail, 200)))
         }
+        Event::Finished { outcome: Outcome { learned: Some(learned), .. }, .. } => match learned {
+            Learned::Waits { .. } => alone("it waits for a recipe, or for the agent".into()),
+            Learned::Faulted { why } => ("the recipe is withdrawn".into(), vec![why.clone()]),
+            Learned::Recipe { script, .. } => ("the recipe:".into(), vec![script.clone()]),
+        },
         Event::Finished { outcome, .. } => match &outcome.failure {
             Some(failure) => (format!("{} ({})", outcome.status(), failure.reason), vec![failure.detail.clone()]),
             None => {

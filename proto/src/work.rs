@@ -73,6 +73,7 @@ impl Work {
             Phase::MustFailBefore => &self.must_fail_before,
             Phase::Script => &self.script,
             Phase::Verify => &self.verify,
+            Phase::Recipe => const { &Commands(Vec::new()) },
         }
     }
 

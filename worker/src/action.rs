@@ -5,6 +5,7 @@ use muster_proto::{
     event::{Event, Finding, Need, Record},
     harness::Mode,
     ids::digest,
+    learn::Learned,
     message::{Earlier, Outcome, Pin},
     status::{Cause, Failure, Reason},
     units::Blob,
@@ -12,16 +13,16 @@ use muster_proto::{
 
 use crate::{
     agent::{Action, prompt},
-    guard,
+    guard, learn,
     link::ask,
     run::{Run, Stop},
-    survey::survey,
+    survey::{matches, survey},
     tools,
 };
 
 impl Run<'_> {
     pub async fn act(&mut self, action: Action) -> Result<Event, Stop> {
-        let (agent, workspace) = (&self.agent, &mut self.workspace);
+        let (context, agent, workspace) = (self.context, &self.agent, &mut self.workspace);
         match action {
             Action::Profile => self.profile().await,
             Action::Fetch => self.fetch().await,
@@ -30,13 +31,37 @@ impl Run<'_> {
             }
             Action::Prepare(_) => workspace.prepare(agent).await,
             Action::Script => workspace.script(agent).await,
-            Action::Introduce(more) => Ok(Event::Told {
-                text: format!("{}\n{more}", survey(self.context, workspace.sandbox(agent).await?).await?),
+            Action::Recipe(recipe) => workspace.apply_recipe(agent, &recipe).await,
+            Action::Scan => {
+                workspace.scan(agent).await?;
+                self.defer().await
+            }
+            Action::Defer => self.defer().await,
+            Action::Introduce(more) => {
+                let (learned, own) =
+                    (learn::for_agent(context).await?, survey(context, workspace.sandbox(agent).await?).await?);
+                Ok(Event::Told { text: format!("{own}{learned}\n{more}") })
+            }
+            Action::Brief => Ok(Event::Told {
+                text: learn::for_distilling(context, workspace.sandbox(agent).await?, context.distil()?).await?,
             }),
+            Action::Try(place) => {
+                workspace.drop_sandbox();
+                let (distil, script) = (context.distil()?, agent.written.as_deref().unwrap_or_default());
+                Ok(Event::Tried { trial: learn::trial(context, distil, &distil.held_out[place], script).await? })
+            }
+            Action::Conclude(learned) => {
+                let patch = if learned.is_none() {
+                    workspace.patch(agent, &agent.changes).await?.map_err(Stop::Fail)?
+                } else {
+                    Patch::default()
+                };
+                Ok(self.finished(None, patch, learned))
+            }
             Action::Tell(text) => Ok(Event::Told { text }),
             Action::Call => self.caller.next_step(agent, workspace).await,
             Action::Tools(reply) => tools::step(&reply, agent, workspace).await,
-            Action::Judge => self.caller.judge(agent, workspace).await,
+            Action::Judge | Action::Audit => self.caller.judge(agent, workspace, action == Action::Audit).await,
             Action::Verify => self.verify().await,
             Action::Block(need, why) => {
                 let patch = if need == Need::Guard { workspace.patch(agent, &agent.changes).await?.ok() } else { None };
@@ -44,6 +69,12 @@ impl Run<'_> {
             }
             Action::Decide(verdict) => Ok(Event::Decided { verdict }),
         }
+    }
+
+    async fn defer(&mut self) -> Result<Event, Stop> {
+        let sketch = learn::sketch(&matches(self.context, self.workspace.sandbox(&self.agent).await?).await?);
+        let tried = self.agent.recipes.keys().max().copied().unwrap_or(0);
+        Ok(self.finished(None, Patch::default(), Some(Learned::Waits { sketch, tried })))
     }
 
     async fn profile(&mut self) -> Result<Event, Stop> {
@@ -78,7 +109,7 @@ impl Run<'_> {
             .client()
             .ok()
             .map(|client| (&client.identity.model, &client.config.sampling, &client.config.extra_body));
-        let harness = (env!("CARGO_PKG_VERSION"), prompt::system(work), context.tools());
+        let harness = (env!("CARGO_PKG_VERSION"), prompt::system(work, task), context.tools());
         let fingerprint = digest(&(
             &task.fingerprint,
             task.repo.identity(),
@@ -116,7 +147,7 @@ impl Run<'_> {
     async fn verify(&mut self) -> Result<Event, Stop> {
         let harness = &self.context.work.harness;
         if harness.mode == Mode::Report {
-            return Ok(self.finished(None, Patch::default()));
+            return Ok(self.finished(None, Patch::default(), None));
         }
         let patch = match self.workspace.verify(&self.agent).await? {
             Ok(patch) => patch,
@@ -127,7 +158,13 @@ impl Run<'_> {
             let detail = format!("the patch is not allowed: {}", objections.join("; "));
             return Ok(Event::Rejected { failure: Failure::new(Reason::GuardRefused, detail) });
         }
-        Ok(self.finished(patch.is_empty().then(|| Failure::new(Reason::NoChange, "nothing was changed")), patch))
+        let made = self.agent.made();
+        let is_drawn =
+            self.context.task.guidance.recipes.iter().any(|it| it.audit && made.recipes.contains(&it.number));
+        if is_drawn && !made.by_agent && !patch.is_empty() {
+            return Ok(Event::Passed);
+        }
+        Ok(self.finished(patch.is_empty().then(|| Failure::new(Reason::NoChange, "nothing was changed")), patch, None))
     }
 
     /// A failed run keeps its patch, if one can be made.
@@ -136,16 +173,22 @@ impl Run<'_> {
             true => None,
             false => self.workspace.patch(&self.agent, &self.agent.changes).await.ok().and_then(Result::ok),
         };
-        self.finished(Some(failure), patch.unwrap_or_default())
+        self.finished(Some(failure), patch.unwrap_or_default(), None)
     }
 
-    fn finished(&self, failure: Option<Failure>, patch: Patch) -> Event {
+    fn finished(&self, failure: Option<Failure>, patch: Patch, learned: Option<Learned>) -> Event {
         let (agent, work) = (&self.agent, self.context.work);
         let findings: Vec<Finding> = agent.findings.clone();
         // A replay is there to be run, and an MCP server's answers are in no fingerprint.
         let self_contained = work.harness.recordings.is_none() && work.harness.mcp.is_empty() && agent.blocks == 0;
+        let made = agent.made();
+        // A recipe may yet be withdrawn.
+        let is_final = failure.is_none() && learned.is_none() && made.recipes.is_empty();
         let outcome = Outcome {
-            reusable: failure.is_none() && work.has_checks() && self_contained && !agent.fingerprint.is_empty(),
+            made: Some(made),
+            learned,
+            lesson: agent.lesson.clone(),
+            reusable: is_final && work.has_checks() && self_contained && !agent.fingerprint.is_empty(),
             failure,
             base_commit: agent.base_commit.clone(),
             steps: agent.steps,

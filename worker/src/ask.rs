@@ -4,6 +4,7 @@ use muster_proto::{
     event::{Event, Reply},
     message::{CallId, Charge, Settlement},
     status::{Failure, Reason},
+    text::shorten,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -21,6 +22,8 @@ use crate::{
     workspace::Workspace,
 };
 
+const AUDITED_BYTES: usize = 24_000;
+
 /// Give your verdict.
 #[derive(Deserialize, JsonSchema)]
 struct Verdict {
@@ -35,7 +38,8 @@ impl Caller<'_> {
     pub async fn next_step(&mut self, agent: &Agent, workspace: &mut Workspace<'_>) -> Result<Event, Stop> {
         let (context, work) = (self.context, self.context.work);
         let (briefing, tools) = (briefing(work), context.tools());
-        let prompt = Prompt { system: system(work), tools: &tools, briefing: &briefing, turns: &agent.turns };
+        let prompt =
+            Prompt { system: system(work, context.task), tools: &tools, briefing: &briefing, turns: &agent.turns };
         if let Some(recordings) = &work.harness.recordings {
             let recorded =
                 recordings.get(&context.task.repo.to_string()).and_then(|replies| replies.get(agent.steps as usize));
@@ -81,10 +85,12 @@ impl Caller<'_> {
         })
     }
 
-    pub async fn judge(&mut self, agent: &Agent, workspace: &mut Workspace<'_>) -> Result<Event, Stop> {
+    /// An audit is of a recipe, of which a part of the patch says enough.
+    pub async fn judge(&mut self, agent: &Agent, workspace: &mut Workspace<'_>, is_audit: bool) -> Result<Event, Stop> {
         let (context, work) = (self.context, self.context.work);
+        let room = (context.window() as f64 * BYTES_A_TOKEN / 2.0) as usize;
         let patch = match workspace.patch(agent, &agent.changes).await? {
-            Ok(patch) if patch.text.len() as f64 > context.window() as f64 * BYTES_A_TOKEN / 2.0 => {
+            Ok(patch) if patch.text.len() > room && !is_audit => {
                 return Ok(Event::Rejected {
                     failure: Failure::new(Reason::GuardRefused, "the patch is too large for the judge to read"),
                 });
@@ -92,14 +98,17 @@ impl Caller<'_> {
             Ok(patch) => patch,
             Err(failure) => return Ok(Event::Rejected { failure }),
         };
+        let (system, room) = match is_audit {
+            true => (include_str!("../prompts/audit.md"), room.min(AUDITED_BYTES)),
+            false => (include_str!("../prompts/judge.md"), room),
+        };
         let turns = [Turn::User(format!(
             "# Repository\n{}\n\n# Patch\n{}",
             context.task.repo.short_name(),
-            String::from_utf8_lossy(&patch.text)
+            shorten(&String::from_utf8_lossy(&patch.text), room)
         ))];
         let (briefing, tools) = (briefing(work), [describe::<Verdict>("verdict")]);
-        let prompt =
-            Prompt { system: include_str!("../prompts/judge.md"), tools: &tools, briefing: &briefing, turns: &turns };
+        let prompt = Prompt { system, tools: &tools, briefing: &briefing, turns: &turns };
         let request = context.client()?.request(&prompt, &work.sampling, &context.task.fingerprint);
         let tokens = Gauge::default().tokens(request.bytes());
         Ok(match self.call(agent, None, request, &prompt, tokens).await? {

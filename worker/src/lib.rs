@@ -7,6 +7,7 @@ mod call;
 mod clock;
 mod egress;
 mod guard;
+mod learn;
 mod link;
 mod metrics;
 pub mod model;
@@ -18,6 +19,7 @@ mod tools;
 mod workspace;
 
 pub use egress::Gateway;
+pub use learn::ast_grep;
 pub use metrics::serve as serve_metrics;
 pub use sandbox::{Engine, SandboxError};
 pub use service::{Error, Options, Worker, repository_cache};

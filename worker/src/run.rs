@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use muster_proto::{
     bus::{self, Bus},
     event::{Event, Record},
+    learn::Distil,
     log::Log,
     message::{Assignment, Finish, Leave},
     status::{Cause, Failure, Pause, Reason},
@@ -73,7 +74,9 @@ pub struct Context<'a> {
     pub worker: &'a Worker,
     pub bus: &'a Bus,
     pub task: &'a Assignment,
+    /// The task's own, and the campaign's that it was made from.
     pub work: &'a Work,
+    pub campaign: &'a Work,
     pub clock: &'a Clock,
     pub control: &'a Control,
 }
@@ -98,11 +101,20 @@ impl Run<'_> {
         let mut log = bus.run_log(&task.scope, &task.hold.run);
         let mut agent = claim(&mut log, task.hold.epoch, &worker.id).await?;
         let clock = Clock::new(Duration::from_millis(agent.elapsed_ms));
+        agent.profile = agent.profile.or(task.guidance.distil.as_ref().and_then(|distil| distil.profile));
         loop {
             let is_settled = work.profiles.is_empty() || agent.profile.is_some();
             let own = (is_settled && (agent.profile.is_some() || task.repo.row.is_some()))
                 .then(|| work.layers(agent.profile, &task.repo).resolve());
-            let context = Context { worker, bus, task, work: own.as_ref().unwrap_or(work), clock: &clock, control };
+            let context = Context {
+                worker,
+                bus,
+                task,
+                work: own.as_ref().unwrap_or(work),
+                campaign: work,
+                clock: &clock,
+                control,
+            };
             let run = Run { context, log, agent, workspace: Workspace::new(context), caller: Caller::new(context) };
             match Box::pin(run.go()).await? {
                 Some(so_far) => (log, agent) = so_far,
@@ -176,7 +188,8 @@ impl Run<'_> {
         let context @ Context { clock, control, task, .. } = self.context;
         let limit = task.budget.run_time;
         // A call that is out is paid for, so it is left to come back.
-        let interruptible = !matches!(action, Action::Call | Action::Judge) && !self.workspace.attempting;
+        let interruptible =
+            !matches!(action, Action::Call | Action::Judge | Action::Audit) && !self.workspace.attempting;
         control.verifying.store(action == Action::Verify, Ordering::Relaxed);
         tokio::select! {
             biased;
@@ -197,8 +210,18 @@ impl Run<'_> {
 }
 
 impl Context<'_> {
+    pub fn distil(&self) -> Result<&Distil, Stop> {
+        self.task
+            .guidance
+            .distil
+            .as_ref()
+            .ok_or_else(|| Stop::Fail(Failure::new(Reason::GaveUp, "this run writes no recipe")))
+    }
+
     pub async fn image(&self) -> Result<Arc<Image>, SandboxError> {
-        self.clock.stopped(self.worker.engine.image(self.work, &self.task.fingerprint)).await
+        self.clock
+            .stopped(self.worker.engine.image(self.work, &self.task.fingerprint, self.task.guidance.is_learning))
+            .await
     }
 
     pub fn handed_back(&self) -> Stop {

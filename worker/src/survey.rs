@@ -94,7 +94,7 @@ pub async fn survey(context: Context<'_>, sandbox: &mut Sandbox) -> Result<Strin
 }
 
 /// The lines that `focus` matches, or else what `only_if` prints when its grep is not quiet.
-async fn matches(context: Context<'_>, sandbox: &mut Sandbox) -> Result<String, Stop> {
+pub async fn matches(context: Context<'_>, sandbox: &mut Sandbox) -> Result<String, Stop> {
     if let Some(focus) = &context.work.harness.focus {
         return search(sandbox, focus, "", None).await;
     }

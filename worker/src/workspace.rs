@@ -107,10 +107,16 @@ impl<'a> Workspace<'a> {
         }
     }
 
-    pub async fn prepare(&mut self, agent: &Agent) -> Result<Event, Stop> {
+    /// Leaves a sandbox in which only `only_if` has run. The run must end with it.
+    pub async fn scan(&mut self, agent: &Agent) -> Result<(), Stop> {
+        self.sandbox = Some(self.open_through(agent, &[Phase::OnlyIf]).await?);
+        Ok(())
+    }
+
+    async fn open_through(&mut self, agent: &Agent, phases: &[Phase]) -> Result<Sandbox, Stop> {
         let checkout = self.snapshot(agent).await?.checkout();
         let mut sandbox = self.open(&checkout).await?.map_err(Stop::Fail)?;
-        for phase in [Phase::OnlyIf, Phase::Setup, Phase::Baseline] {
+        for &phase in phases {
             let Err(refused) = self.phase(&mut sandbox, phase).await? else { continue };
             let reason = match (phase, refused.exit) {
                 (Phase::OnlyIf, Some(1)) if !refused.hit_a_cap => Reason::NotApplicable,
@@ -122,6 +128,11 @@ impl<'a> Workspace<'a> {
             };
             return Err(Stop::Fail(refused.because(reason)));
         }
+        Ok(sandbox)
+    }
+
+    pub async fn prepare(&mut self, agent: &Agent) -> Result<Event, Stop> {
+        let mut sandbox = self.open_through(agent, &[Phase::OnlyIf, Phase::Setup, Phase::Baseline]).await?;
         for command in &self.context.work.must_fail_before.0 {
             match self.command(&mut sandbox, Phase::MustFailBefore, command).await? {
                 Ok(()) => {

@@ -45,6 +45,11 @@ impl Source {
         self.error(None, key, problem)
     }
 
+    /// Points a coordinator's refusal at its line.
+    pub fn locate(&self, error: anyhow::Error) -> anyhow::Error {
+        error.downcast_ref::<Invalid>().map(|invalid| self.invalid(invalid)).unwrap_or(error)
+    }
+
     /// The line of a dotted key, or of as much of it as the file has.
     fn line_of(&self, key: &str) -> Option<usize> {
         let mut found = None;

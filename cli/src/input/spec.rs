@@ -153,7 +153,7 @@ fn read_files(path: &Path, name: &str, files: &mut Vec<File>) -> Result<()> {
 
 /// Keeps the repositories that `--repo` and `--limit` choose, and those that they come after.
 pub fn narrow(spec: &mut Spec, named: &[String], limit: Option<usize>) -> Result<()> {
-    let all: Vec<Repo> = spec.repos.drain(..).map(|entry| entry.0).collect();
+    let all: Vec<Repo> = spec.repos.iter().map(|entry| entry.0.clone()).collect();
     let mut chosen = if named.is_empty() { all.clone() } else { Vec::new() };
     for text in named {
         let own = anchored(text.clone().into(), Path::new(""));
@@ -169,8 +169,17 @@ pub fn narrow(spec: &mut Spec, named: &[String], limit: Option<usize>) -> Result
         chosen.extend(listed);
     }
     let mut seen = HashSet::new();
+    chosen.retain(|repo| seen.insert(TaskId::of(&spec.name, repo)));
+    chosen.truncate(limit.unwrap_or(usize::MAX));
+    keep(spec, chosen);
+    Ok(())
+}
+
+/// Leaves only `chosen`, and those that they come after.
+pub fn keep(spec: &mut Spec, mut chosen: Vec<Repo>) {
+    let all: Vec<Repo> = spec.repos.drain(..).map(|entry| entry.0).collect();
+    let mut seen: HashSet<TaskId> = chosen.iter().map(|repo| TaskId::of(&spec.name, repo)).collect();
     let mut is_new = |repo: &Repo| seen.insert(TaskId::of(&spec.name, repo));
-    let mut chosen: Vec<Repo> = chosen.into_iter().filter(&mut is_new).take(limit.unwrap_or(usize::MAX)).collect();
     let mut next = 0;
     while let Some(after) = chosen.get(next).map(|repo| repo.after.clone()) {
         chosen.extend(
@@ -183,5 +192,4 @@ pub fn narrow(spec: &mut Spec, named: &[String], limit: Option<usize>) -> Result
         next += 1;
     }
     spec.repos = chosen.into_iter().map(Entry).collect();
-    Ok(())
 }

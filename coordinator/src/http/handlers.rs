@@ -83,7 +83,7 @@ pub async fn submit(
     Body(spec): Body<Spec>,
 ) -> Answer<Submitted> {
     let name = spec.name.clone();
-    let admitted = app.admit(spec).await?;
+    let admitted = Admitted { fresh: how.fresh, ..app.admit(spec).await? };
     let others = if how.partial { Others::KeepResults } else { Others::Drop };
     app.ask(move |core| core.submit(&name, admitted, others, &by.name)).await
 }

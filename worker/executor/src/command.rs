@@ -51,7 +51,7 @@ pub struct Shell {
 
 impl Shell {
     pub fn new(campaign: Vec<(String, String)>) -> Self {
-        let path = format!("{HOME}/.local/bin:{}", std::env::var("PATH").unwrap_or_default());
+        let path = format!("{HOME}/.local/bin:{}:/muster/bin", std::env::var("PATH").unwrap_or_default());
         let usual = NON_INTERACTIVE.iter().map(|(name, value)| (name.to_string(), value.to_string()));
         Self { env: usual.chain([("PATH".into(), path)]).chain(campaign).collect(), ..Self::default() }
     }

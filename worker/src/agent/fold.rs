@@ -6,6 +6,7 @@ use muster_proto::{
     message::Verdict,
     phase::Phase,
     status::{Failure, Reason},
+    text::shorten,
 };
 
 use super::{Agent, MOST_LOSSES, Stage, context, memory, merge, prompt};
@@ -16,7 +17,12 @@ impl Agent {
         self.elapsed_ms = elapsed_ms;
         if matches!(
             event,
-            Event::Prepared { .. } | Event::Scripted { .. } | Event::Replied { .. } | Event::Stepped { .. }
+            Event::Prepared { .. }
+                | Event::Scripted { .. }
+                | Event::Applied { .. }
+                | Event::Tried { .. }
+                | Event::Replied { .. }
+                | Event::Stepped { .. }
         ) {
             (self.workers_lost, self.sandboxes_lost) = (0, 0);
         }
@@ -55,6 +61,18 @@ impl Agent {
             (Event::Scripted { changes, failure, note }, _) => {
                 self.checkpoint(changes);
                 failure.map(Stage::Failed).or(note.map(Stage::Sent)).unwrap_or(Stage::Done)
+            }
+            (Event::Applied { recipe, changes }, stage) => {
+                let changed = !changes.is_empty();
+                self.recipes.insert(recipe, changed);
+                self.checkpoint(changes);
+                if changed { Stage::Done } else { stage }
+            }
+            (Event::Passed, _) => Stage::Passed,
+            (Event::Judged { objection, .. }, Stage::Passed) => Stage::Audited(objection),
+            (Event::Tried { trial }, stage) => {
+                self.trials.push(trial);
+                stage
             }
             (Event::Told { text }, stage) => {
                 if let Stage::Replied(reply) = stage {
@@ -195,12 +213,16 @@ impl Agent {
             stage =
                 Stage::Failed(Failure::new(Reason::GaveUp, result.validated["reason"].as_str().unwrap_or_default()));
         }
+        if let Some(result) = results.iter().rfind(|result| result.tool == "submit_recipe" && !result.failed) {
+            (self.written, stage) = (result.validated["script"].as_str().map(Into::into), Stage::Done);
+        }
         self.turns.push(Turn::Model(reply, results));
         stage
     }
 
     fn rejected(&mut self, failure: Failure) -> Stage {
         self.rounds += u64::from(self.steps > 0);
+        self.lesson = self.lesson.take().or((self.steps > 0).then(|| shorten(&failure.detail, 400)));
         memory::note(&mut self.memory.failed, &format!("the patch was rejected: {}", failure.detail));
         Stage::Rejected(failure)
     }

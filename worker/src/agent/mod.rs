@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use muster_proto::{
     event::{Change, Changes, End, Finding, Memory, Need, Reply},
+    learn::{Fit, Learned, Made, Recipe, Trial},
     message::{Assignment, Block, Earlier, Outcome, Verdict},
     status::{Failure, Reason},
     units::Blob,
@@ -21,6 +22,7 @@ use crate::model::Turn;
 /// How often in a row a run may lose its worker, or its sandbox, without getting any further.
 const MOST_LOSSES: u32 = 3;
 const REMIND_EVERY: u64 = 20;
+const MOST_DISTILLING_STEPS: u64 = 12;
 
 #[derive(Debug, PartialEq)]
 pub enum Next {
@@ -37,6 +39,19 @@ pub enum Action {
     /// Takes an equal run's result if it has one; otherwise `only_if`, `setup` and `baseline`.
     Prepare(Option<Earlier>),
     Script,
+    Recipe(Recipe),
+    /// `only_if` alone, and then the same as `Defer`.
+    Scan,
+    /// Ends the run without a result, so that the task waits for a recipe.
+    Defer,
+    /// The first prompt of a distilling run.
+    Brief,
+    /// Tries the new recipe on the held-out repository at this place.
+    Try(usize),
+    /// The judge reads what recipes made.
+    Audit,
+    /// Ends a run whose evidence is all in the log.
+    Conclude(Option<Learned>),
     /// The first prompt, with this after it.
     Introduce(String),
     Tell(String),
@@ -62,6 +77,10 @@ enum Stage {
     Replied(Reply),
     ToolBroken(String),
     Done,
+    /// Verified, and still to be read by the judge.
+    Passed,
+    /// With the judge's objection, if it has one.
+    Audited(Option<String>),
     Rejected(Failure),
     Blocked {
         need: Need,
@@ -106,6 +125,13 @@ pub struct Agent {
     /// A person approved the patch as it is now.
     pub waived: bool,
     pub blocks: u32,
+    /// Each recipe that was run, and whether it changed anything.
+    pub recipes: BTreeMap<u32, bool>,
+    /// Why the agent's patch was first rejected.
+    pub lesson: Option<String>,
+    /// The script that a distilling run has had accepted, and how it did elsewhere.
+    pub written: Option<String>,
+    trials: Vec<Trial>,
     judged: bool,
     rounds: u64,
     reminded_at: u64,
@@ -118,7 +144,41 @@ pub struct Agent {
 
 impl Agent {
     pub fn next(&self, work: &Work, task: &Assignment) -> Next {
-        let out_of_steps = self.steps >= task.budget.run_steps.get();
+        match self.learning_step(work, task).unwrap_or_else(|| self.usual_step(work, task)) {
+            Next::Do(Action::Introduce(_)) if task.guidance.without_agent => Next::Do(Action::Defer),
+            next => next,
+        }
+    }
+
+    /// Where learning has a run go another way.
+    fn learning_step(&self, work: &Work, task: &Assignment) -> Option<Next> {
+        let guidance = Some(&task.guidance).filter(|_| self.workers_lost < MOST_LOSSES)?;
+        let untried =
+            guidance.recipes.iter().find(|recipe| self.turns.is_empty() && !self.recipes.contains_key(&recipe.number));
+        let scans_only = guidance.without_agent && guidance.recipes.is_empty() && work.script.is_empty();
+        Some(Next::Do(match (&self.stage, &guidance.distil, &self.written) {
+            (Stage::Fetched(_), Some(_), _) => Action::Brief,
+            (Stage::Done, Some(_), None) => {
+                return Some(Next::Fail(Failure::new(Reason::GaveUp, "no recipe was submitted")));
+            }
+            (Stage::Done, Some(distil), Some(script)) => match self.trials.len() {
+                place if place < distil.held_out.len() && self.trials.iter().all(|it| it.result != Fit::Wrong) => {
+                    Action::Try(place)
+                }
+                _ => Action::Conclude(Some(Learned::Recipe { script: script.clone(), trials: self.trials.clone() })),
+            },
+            (_, Some(_), _) => return None,
+            (Stage::Fetched(None), ..) if scans_only => Action::Scan,
+            (Stage::Prepared, ..) if work.script.is_empty() => Action::Recipe(untried?.clone()),
+            (Stage::Rejected(_), ..) => Action::Recipe(untried?.clone()),
+            (Stage::Done, ..) if !self.recipes.is_empty() => Action::Recipe(untried?.clone()),
+            _ => return None,
+        }))
+    }
+
+    fn usual_step(&self, work: &Work, task: &Assignment) -> Next {
+        let most_steps = if task.guidance.distil.is_some() { MOST_DISTILLING_STEPS } else { u64::MAX };
+        let out_of_steps = self.steps >= task.budget.run_steps.get().min(most_steps);
         let no_more_rounds =
             work.instruction.is_none() || out_of_steps || self.rounds > task.budget.verify_rounds.into();
         let tell = |template: &str, failure: &Failure| template.replace("{failure}", &failure.detail);
@@ -159,6 +219,8 @@ impl Agent {
                 Action::Judge
             }
             Stage::Done => Action::Verify,
+            Stage::Passed => Action::Audit,
+            Stage::Audited(objection) => Action::Conclude(objection.clone().map(|why| Learned::Faulted { why })),
             Stage::Rejected(failure) if no_more_rounds && failure.reason == Reason::GuardRefused => {
                 Action::Block(Need::Guard, failure.detail.clone())
             }
@@ -168,6 +230,11 @@ impl Agent {
             }
             Stage::Rejected(failure) => Action::Tell(tell(include_str!("../../prompts/rejected.md"), failure)),
         })
+    }
+
+    pub fn made(&self) -> Made {
+        let recipes = self.recipes.iter().filter(|(_, changed)| **changed).map(|(number, _)| *number).collect();
+        Made { by_agent: self.steps > 0, recipes, audited: matches!(self.stage, Stage::Audited(None)) }
     }
 
     /// Whether even giving up has killed a worker, as making a huge patch might.

@@ -5,20 +5,22 @@ use std::collections::BTreeMap;
 use muster_executor::protocol::FILES;
 use muster_proto::{
     harness::{Constraints, Mode},
+    message::Assignment,
     text::{headline, shorten},
     work::Work,
 };
 
 pub const REMINDER: &str = "A reminder of the task's constraints:\n";
 
-pub fn system(work: &Work) -> &'static str {
+pub fn system(work: &Work, task: &Assignment) -> &'static str {
     match work.harness.mode {
+        _ if task.guidance.distil.is_some() => include_str!("../../prompts/distil.md"),
         Mode::Change => include_str!("../../prompts/system.md"),
         Mode::Report => include_str!("../../prompts/report.md"),
     }
 }
 
-fn section<T: AsRef<str>>(title: &str, mark: &str, entries: impl IntoIterator<Item = T>) -> String {
+pub fn section<T: AsRef<str>>(title: &str, mark: &str, entries: impl IntoIterator<Item = T>) -> String {
     match entries.into_iter().map(|entry| format!("{mark}{}\n", entry.as_ref().trim_end())).collect::<String>() {
         list if list.is_empty() => list,
         list => format!("\n# {title}\n{list}"),

@@ -76,8 +76,13 @@ impl Engine {
     }
 
     /// The work's image, pulled and prepared once however many runs want it.
-    pub(crate) async fn image(&self, work: &Work, fingerprint: &str) -> Result<Arc<Image>, SandboxError> {
-        let key = format!("{fingerprint} {}", work.sandbox.image);
+    pub(crate) async fn image(
+        &self,
+        work: &Work,
+        fingerprint: &str,
+        is_learning: bool,
+    ) -> Result<Arc<Image>, SandboxError> {
+        let key = format!("{fingerprint} {is_learning} {}", work.sandbox.image);
         let slot = {
             let mut images = self.images.lock().await;
             if images.len() > 64 {
@@ -96,7 +101,7 @@ impl Engine {
                 return Ok(image.clone());
             }
         }
-        let image = Arc::new(self.prepare(work).await?);
+        let image = Arc::new(self.prepare(work, is_learning).await?);
         image.has_worked.store(
             slot.as_ref().is_some_and(|(earlier, _)| earlier.id == image.id && earlier.has_worked.load(Relaxed)),
             Relaxed,
@@ -161,7 +166,7 @@ impl Engine {
     /// Starts a sandbox for the work and runs a command in it, to show that both can be done.
     pub async fn try_out(&self, work: &Work) -> Result<(), SandboxError> {
         let tried = async {
-            let image = self.image(work, "").await?;
+            let image = self.image(work, "", false).await?;
             let mut sandbox = self.start(&image, work, &RunId::generate()).await?;
             match sandbox.run("true", work.sandbox.command_timeout(), Default::default(), &work.sandbox).await? {
                 output if output.exit == Some(0) => Ok(()),

@@ -14,6 +14,7 @@ use bollard::{
         CreateImageOptions, DownloadFromContainerOptions, InspectImageOptions, UploadToContainerOptions,
     },
 };
+use bstr::ByteSlice;
 use docker_credential::DockerCredential;
 use futures::TryStreamExt;
 use muster_proto::{ids::unique, work::Work};
@@ -40,7 +41,7 @@ pub struct Image {
 }
 
 impl Engine {
-    pub(super) async fn prepare(&self, work: &Work) -> Result<Image, SandboxError> {
+    pub(super) async fn prepare(&self, work: &Work, is_learning: bool) -> Result<Image, SandboxError> {
         let found = self.find_or_pull(&work.sandbox.image).await?;
         let volumes = found.config.and_then(|config| config.volumes).unwrap_or_default();
         let image = Image {
@@ -53,12 +54,12 @@ impl Engine {
         };
         let filler =
             self.docker.create_container(None, container::filler(&image, self.labels())).await.map_err(lost)?.id;
-        let filled = self.fill(&filler, work).await;
+        let filled = self.fill(&filler, work, is_learning).await;
         self.remove(&filler).await;
         filled.map(|()| image)
     }
 
-    async fn fill(&self, filler: &str, work: &Work) -> Result<(), SandboxError> {
+    async fn fill(&self, filler: &str, work: &Work, is_learning: bool) -> Result<(), SandboxError> {
         let (passwd, group) = tokio::join!(self.download(filler, "/etc/passwd"), self.download(filler, "/etc/group"));
         let user = format!("muster:x:{UID}:{UID}::{}:/bin/sh\n", muster_executor::protocol::HOME);
         let passwd = [user.as_bytes(), &passwd.unwrap_or_default()].concat();
@@ -70,7 +71,16 @@ impl Engine {
         );
         let files = work.files.iter().map(|(name, content)| (format!("files/{name}"), &content.0[..]));
         let fittings = self.fittings.shared.iter().map(|(name, bytes)| (name.to_string(), &bytes[..]));
-        let muster = archive(files.chain(fittings).chain([("executor".into(), EXECUTOR)]), 0o755);
+        // It is large, so only a campaign that may use it gets it.
+        let texts = work.files.values().map(|file| &file.0[..]).chain(work.script.0.iter().map(|it| it.run.as_bytes()));
+        let ast_grep = match crate::ast_grep()
+            .filter(|_| is_learning || texts.into_iter().any(|it| it.contains_str("ast-grep")))
+        {
+            Some(path) => Some(tokio::fs::read(path).await.map_err(lost)?),
+            None => None,
+        };
+        let tools = ast_grep.iter().map(|bytes| ("bin/ast-grep".to_owned(), &bytes[..]));
+        let muster = archive(files.chain(fittings).chain(tools).chain([("executor".into(), EXECUTOR)]), 0o755);
         for (path, tar) in [("/etc", etc), ("/muster", muster)] {
             let options = UploadToContainerOptions { path: path.into(), ..Default::default() };
             let body = bollard::body_full(tar.map_err(lost)?.into());

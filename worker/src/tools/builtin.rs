@@ -111,6 +111,11 @@ tools! {
     "give_up" => GiveUp {
         reason: String,
     }
+    /// Run your recipe on every example. If it is accepted you are done; if not, you are told what differs.
+    /// Example: {"script": "#!/bin/sh\n..."}
+    "submit_recipe" => SubmitRecipe {
+        script: String,
+    }
     /// Record one finding, with the lines that show it. Not for guesses, or for saying that there is none.
     /// Example: {"path": "db.py", "first_line": 12, "last_line": 14, "severity": "error", "title": "SQL built from input", "detail": "..."}
     "report_finding" => ReportFinding {

@@ -15,6 +15,7 @@ use serde_json::Value;
 use super::{Step, builtin::*, outcome, toolbox::Checked};
 use crate::{
     agent::merge,
+    learn::{LONGEST_RECIPE, regression},
     run::Stop,
     sandbox::{Extras, Output},
 };
@@ -44,6 +45,7 @@ impl Step<'_, '_> {
                     Request::Write { path, content, seen: self.seen.clone().into_iter().collect() }
                 }
                 Builtin::RunCommand(command) => return self.command(command).await,
+                Builtin::SubmitRecipe(SubmitRecipe { script }) => return self.submit(&script).await,
                 Builtin::GitDiff(_) => return self.diff().await,
                 Builtin::RunChecks(_) => return self.checks().await,
                 Builtin::RollBack(RollBack { checkpoint }) => return Ok(self.roll_back(checkpoint)),
@@ -144,6 +146,14 @@ impl Step<'_, '_> {
             Some(0) => outcome(Ok(output.text)),
             Some(code) => outcome(Err(format!("exit {code}\n{}", output.text))),
         })
+    }
+
+    async fn submit(&mut self, script: &str) -> Result<ToolResult, Stop> {
+        if script.len() > LONGEST_RECIPE || script.contains('\0') {
+            return Ok(outcome(Err("a recipe is at most 60,000 bytes, without NUL".into())));
+        }
+        let context = self.workspace.context;
+        Ok(outcome(regression(context, context.distil()?, script).await?))
     }
 
     async fn diff(&mut self) -> Result<ToolResult, Stop> {

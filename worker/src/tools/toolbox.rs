@@ -17,6 +17,8 @@ use crate::{agent::Agent, guard, model::Tool, run::Context};
 
 const FOR_REPORTS: &[&str] = &["list_files", "read_file", "search_code", "report_finding", "update_plan", "give_up"];
 
+const FOR_DISTILLING: &[&str] = &["read_file", "search_code", "run_command", "give_up", "submit_recipe"];
+
 pub enum Checked<'a> {
     Builtin(Builtin),
     Plugin(&'a Plugin, Value),
@@ -39,8 +41,12 @@ impl<'a> Context<'a> {
     }
 
     pub fn tools(&self) -> Vec<Tool> {
+        if self.task.guidance.distil.is_some() {
+            return builtin::ALL.iter().filter(|tool| FOR_DISTILLING.contains(&&*tool.name)).cloned().collect();
+        }
         let harness = &self.work.harness;
         let offered = |tool: &Tool| match (harness.mode, tool.name.as_str()) {
+            (_, "submit_recipe") => false,
             (Mode::Report, "report_finding") => true,
             (Mode::Report, name) if !FOR_REPORTS.contains(&name) => false,
             (Mode::Change, "report_finding") => false,
@@ -97,17 +103,18 @@ impl<'a> Context<'a> {
             Checked::Builtin(
                 Builtin::EditFile(builtin::EditFile { path, .. }) | Builtin::WriteFile(builtin::WriteFile { path, .. }),
             ) => guard::off_limits(&self.rooted(path), harness).map_or(Ruling::Run, Ruling::Deny),
-            Checked::Builtin(Builtin::RunCommand(run)) => {
-                let (commands, policy) = (shell::commands(&run.command), &harness.policy);
+            Checked::Builtin(
+                Builtin::RunCommand(builtin::RunCommand { command: text, .. })
+                | Builtin::SubmitRecipe(builtin::SubmitRecipe { script: text }),
+            ) => {
+                let (commands, policy) = (shell::commands(text), &harness.policy);
                 let listed =
                     |command: &[String], rules: &[String]| rules.iter().any(|rule| shell::begins_with(command, rule));
                 if let Some(command) = commands.iter().find(|command| listed(command, &policy.deny)) {
                     return Ruling::Deny(format!("the task does not allow `{}`", command.join(" ")));
                 }
                 match commands.iter().find(|command| !policy.allow.is_empty() && !listed(command, &policy.allow)) {
-                    Some(command) => {
-                        Ruling::Ask(format!("the agent wants to run `{}`, in: {}", command[0], run.command))
-                    }
+                    Some(command) => Ruling::Ask(format!("the agent wants to run `{}`, in: {text}", command[0])),
                     None => Ruling::Run,
                 }
             }

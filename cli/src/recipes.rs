@@ -1,0 +1,89 @@
+//! `muster recipes`, and the recipes in a results folder.
+
+use std::{fs, os::unix::fs::PermissionsExt, path::Path};
+
+use anyhow::{Context, Result};
+use muster_proto::{
+    api::{Campaign, EVENTS},
+    ids::Name,
+    learn::{Learning, RecipeState, RecipeView, Written},
+    text::headline,
+};
+
+use crate::{
+    Exit,
+    api::Api,
+    args::Global,
+    output::{self, grouped, say, write_whole},
+    session,
+};
+
+const RUN_ALL: &str = include_str!("../templates/run-recipes.sh");
+
+pub async fn recipes(global: &Global, name: Name, number: Option<u32>) -> Result<Exit> {
+    session::connect(global, async |api| {
+        let learning =
+            api.campaign(&name).await?.learning.with_context(|| format!("`{name}` does not have `learn: true`"))?;
+        match number {
+            Some(number) if global.json => output::json(&written(api, &name, number).await?)?,
+            Some(number) => output::raw(written(api, &name, number).await?.script.as_bytes()),
+            None if global.json => output::json(&learning)?,
+            None => list(&learning),
+        }
+        Ok(Exit::Good)
+    })
+    .await
+}
+
+async fn written(api: &Api, name: &Name, number: u32) -> Result<Written> {
+    api.get(&format!("/v1/campaigns/{name}/recipes/{number}"), &()).await
+}
+
+pub fn list(learning: &Learning) {
+    let row = |(recipe, run): (&RecipeView, &muster_proto::learn::Distilling)| {
+        let name =
+            format!("{}{}", recipe.number, recipe.profile.as_ref().map(|it| format!(" ({it})")).unwrap_or_default());
+        [name, recipe.state.to_string(), recipe.solved.to_string(), grouped(run.tokens), headline(&recipe.why, 90)]
+    };
+    if !learning.recipes.is_empty() {
+        output::table(
+            ["recipe", "state", "solved", "tokens", "why"],
+            learning.recipes.iter().zip(&learning.distillings).map(row),
+        );
+    }
+    if let Some(why) = &learning.stopped {
+        say(format!("The agent took the rest: {why}."));
+    }
+}
+
+/// `recipes/` has those that hold, ready to be another campaign's script. `distilling/` has every attempt.
+pub async fn export(api: &Api, campaign: &Campaign, results: &Path) -> Result<()> {
+    let Some(learning) = campaign.learning.as_ref().filter(|learning| !learning.recipes.is_empty()) else {
+        return Ok(());
+    };
+    let write_script = |path: &Path, bytes: &[u8]| {
+        write_whole(path, bytes).and_then(|()| Ok(fs::set_permissions(path, PermissionsExt::from_mode(0o755))?))
+    };
+    let (recipes, mut run_all) = (results.join("recipes"), RUN_ALL.to_owned());
+    fs::create_dir_all(&recipes)?;
+    for recipe in &learning.recipes {
+        let Written { script, events } = written(api, &campaign.name, recipe.number).await?;
+        let folder = results.join(format!("distilling/{}", recipe.number));
+        fs::create_dir_all(&folder)?;
+        write_whole(&folder.join("recipe"), script.as_bytes())?;
+        write_whole(
+            &folder.join(EVENTS),
+            events.iter().map(|event| format!("{event}\n")).collect::<String>().as_bytes(),
+        )?;
+        let file = recipes.join(recipe.number.to_string());
+        if recipe.state != RecipeState::Admitted {
+            let _ = fs::remove_file(file);
+            continue;
+        }
+        write_script(&file, script.as_bytes())?;
+        let markers = recipe.profile.iter().flat_map(|profile| profile.split(" or "));
+        let quoted: String = markers.map(|file| format!(" '{}'", file.replace('\'', "'\\''"))).collect();
+        run_all += &format!("recipe {}{quoted}\n", recipe.number);
+    }
+    write_script(&recipes.join("run"), run_all.as_bytes())
+}

@@ -1,0 +1,173 @@
+//! What a run's end means for learning: a task waits, or a recipe is admitted, rejected or withdrawn.
+
+use muster_proto::{
+    ids::{Name, RunId},
+    learn::{Fit, Learned, RecipeState, Trial},
+    message::Outcome,
+    status::Status,
+    text::{headline, shorten},
+};
+
+use super::{Note, Track, TrackKey, sketch::likeness};
+use crate::{
+    core::Core,
+    state::{Task, TaskKey},
+};
+
+const MOST_LESSONS: usize = 5;
+
+impl Core {
+    /// Whether that was all: the run's end is not its task's result.
+    pub fn learn_from(&mut self, run: &RunId, outcome: &Outcome) -> bool {
+        let key = self.state.runs[run].task.clone();
+        if self.state.runs[run].distils {
+            let written = match (&outcome.learned, &outcome.failure) {
+                (Some(Learned::Recipe { script, trials }), _) => Ok((script.clone(), trials.clone())),
+                (_, failure) => {
+                    Err(failure.as_ref().map_or(String::new(), |it| format!("{}: {}", it.reason, it.detail)))
+                }
+            };
+            let track =
+                self.tracks_of(&key.0).find(|(_, track)| track.attempts.last().is_some_and(|it| it.run == *run));
+            track
+                .map(|(key, _)| key.clone())
+                .into_iter()
+                .for_each(|track| self.end_distilling(&track, written.clone()));
+            return true;
+        }
+        let recipes = outcome.made.as_ref().map_or(&[][..], |made| &made.recipes);
+        match &outcome.learned {
+            Some(Learned::Waits { sketch, tried }) => {
+                self.retire_run(&key, false);
+                self.change_task(&key, |task| (task.run, task.started_at) = (None, None));
+                self.learning.notes.insert(key, Note { sketch: sketch.clone(), tried: *tried, ..Note::default() });
+            }
+            Some(Learned::Faulted { why }) => {
+                self.withdraw(&key, recipes, why);
+                self.restart(&key, false);
+                // The agent's patch here is the example that the next recipe most needs.
+                self.learning.notes.or_default(&key).with_agent = true;
+            }
+            _ if self
+                .attempts_of(&key.0)
+                .any(|it| it.state == RecipeState::Withdrawn && recipes.contains(&it.number)) =>
+            {
+                self.restart(&key, false);
+            }
+            _ => {
+                self.note_result(&key, outcome);
+                return false;
+            }
+        }
+        true
+    }
+
+    fn note_result(&mut self, key: &TaskKey, outcome: &Outcome) {
+        let audited = outcome.made.as_ref().filter(|made| made.audited);
+        let Some(track) = self.track_key(key).filter(|_| audited.is_some() || outcome.lesson.is_some()) else { return };
+        let Track { attempts, lessons, .. } = self.learning.tracks.or_default(&track);
+        for attempt in attempts {
+            attempt.is_confirmed |= audited.is_some_and(|made| made.recipes.contains(&attempt.number));
+        }
+        if let Some(lesson) = outcome.lesson.as_ref().filter(|it| lessons.len() < MOST_LESSONS && !lessons.contains(it))
+        {
+            lessons.push(lesson.clone());
+        }
+    }
+
+    pub(super) fn end_distilling(&mut self, key: &TrackKey, written: Result<(String, Vec<Trial>), String>) {
+        let running = self.learning.tracks.get(key).filter(|track| track.distil.is_some());
+        let Some(run) = running.and_then(|track| track.attempts.last()).map(|attempt| attempt.run.clone()) else {
+            return;
+        };
+        let spent = self.close_run(&run, false);
+        let track = self.learning.tracks.or_default(key);
+        track.distil = None;
+        let Some(attempt) = track.attempts.last_mut() else { return };
+        (attempt.spent, attempt.finished_at) = (spent, Some(self.now.wall));
+        (attempt.state, attempt.why) = match written {
+            Ok((script, trials)) => {
+                (attempt.script, attempt.is_confirmed) =
+                    (script, trials.iter().any(|trial| trial.result == Fit::Agrees));
+                judge(&trials)
+            }
+            Err(why) => (RecipeState::Rejected, shorten(&why, 1000)),
+        };
+        let what = format!("{} recipe {}: {}", attempt.state, attempt.number, headline(&attempt.why, 200));
+        self.record(&key.0, "muster", what);
+        self.reschedule = true;
+    }
+
+    /// Stops a distilling run whose campaign no longer has a use for it.
+    pub fn review_distilling(&mut self, name: &Name) {
+        let is_idle = |(key, track): &(&TrackKey, &Track)| {
+            let run =
+                track.attempts.last().filter(|_| track.distil.is_some()).and_then(|it| self.state.runs.get(&it.run));
+            run.is_some_and(|run| {
+                let is_open = |(_, task): (_, &Task)| task.end.is_none() && task.profile == track.profile;
+                let stands = self.state.tasks[&run.task].listed && self.state.tasks[&run.task].end.is_some();
+                !stands || self.track_key(&run.task).as_ref() != Some(key) || !self.state.tasks_of(name).any(is_open)
+            })
+        };
+        for key in self.tracks_of(name).filter(is_idle).map(|(key, _)| key.clone()).collect::<Vec<_>>() {
+            self.end_distilling(&key, Err("its tasks changed while it was being written".into()));
+        }
+    }
+
+    fn withdraw(&mut self, key: &TaskKey, recipes: &[u32], why: &str) {
+        let (name, why) =
+            (&key.0, format!("the judge objects in {}: {}", self.state.tasks[key].repo, shorten(why, 1000)));
+        for track in self.tracks_of(name).map(|(key, _)| key.clone()).collect::<Vec<_>>() {
+            let attempts = self.learning.tracks.or_default(&track).attempts.iter_mut();
+            let faulted =
+                attempts.filter(|attempt| attempt.state == RecipeState::Admitted && recipes.contains(&attempt.number));
+            faulted.for_each(|attempt| (attempt.state, attempt.why) = (RecipeState::Withdrawn, why.clone()));
+        }
+        let is_tainted = |task: &Task| {
+            let made = task.end.as_ref().map_or(task.made_before.as_ref(), |end| end.outcome.made.as_ref());
+            let is_cancelled = self.status(name, task) == Status::Cancelled;
+            !is_cancelled && made.is_some_and(|made| made.recipes.iter().any(|number| recipes.contains(number)))
+        };
+        let tainted: Vec<TaskKey> =
+            self.state.all_tasks_of(name).filter(|it| is_tainted(it.1)).map(|it| it.0.clone()).collect();
+        tainted.iter().for_each(|key| self.restart(key, false));
+        self.record(
+            name,
+            "muster",
+            format!("withdrew recipe {recipes:?}, and redoes {}: {}", self.describe(&tainted), headline(&why, 200)),
+        );
+        self.review_distilling(name);
+    }
+
+    pub(super) fn nearest_example(&self, key: &TaskKey, track: &Track) -> Option<RunId> {
+        let sketch = |key| self.learning.notes.get(key).map_or(&[][..], |note| &note.sketch);
+        let is_example = |task: &Task| {
+            let end = task.end.as_ref().filter(|end| end.outcome.failure.is_none() && task.profile == track.profile);
+            end.and_then(|end| end.outcome.made.as_ref()).is_some_and(|made| made.by_agent)
+        };
+        let notes = self.learning.notes.range((key.0.clone(), 0)..=(key.0.clone(), u32::MAX));
+        let examples = notes.filter(|(other, note)| note.with_agent && is_example(&self.state.tasks[*other])).take(200);
+        let nearest =
+            examples.max_by(|a, b| likeness(&a.1.sketch, sketch(key)).total_cmp(&likeness(&b.1.sketch, sketch(key))));
+        self.state.tasks[nearest?.0].run.clone()
+    }
+}
+
+/// A recipe that falls short is caught by verification each time, so it need only pass as often as not.
+fn judge(trials: &[Trial]) -> (RecipeState, String) {
+    let count = |fit| trials.iter().filter(|trial| trial.result == fit).count();
+    let (passed, short) = (count(Fit::Agrees) + count(Fit::Passes), count(Fit::FallsShort));
+    let about =
+        |trial: &Trial| format!("in {}, which it was not written from, {}", trial.repo, shorten(&trial.detail, 1500));
+    let first = |fit| trials.iter().find(|trial| trial.result == fit).map(about);
+    match first(Fit::Wrong).or(first(Fit::FallsShort).filter(|_| short > passed)) {
+        Some(why) => (RecipeState::Rejected, why),
+        None if passed == 0 => {
+            (RecipeState::Rejected, "it changed nothing in the repositories that it was not written from".into())
+        }
+        None => (
+            RecipeState::Admitted,
+            format!("it passed in {passed} of {} repositories that it was not written from", trials.len()),
+        ),
+    }
+}

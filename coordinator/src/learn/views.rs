@@ -1,0 +1,62 @@
+//! Recipes as the API shows them.
+
+use muster_proto::{
+    ids::{Name, RunId},
+    learn::{self, Distilling, RecipeState, RecipeView},
+};
+
+use super::Attempt;
+use crate::core::{Core, Refusal};
+
+impl Core {
+    pub fn learning_view(&self, name: &Name) -> Option<learn::Learning> {
+        let campaign = &self.state.campaigns[name];
+        let is_current =
+            |fingerprint: &String| campaign.fingerprint == *fingerprint || campaign.profiles.contains(fingerprint);
+        let mut view = learn::Learning { recipes: Vec::new(), distillings: Vec::new(), stopped: None };
+        let is_priced = self.ledger.campaigns.get(name).is_none_or(|account| !account.unpriced);
+        for (_, track) in self.tracks_of(name).filter(|(key, _)| is_current(&key.1)) {
+            let profile = track.profile.and_then(|place| self.state.works[name].profiles.get(place));
+            view.stopped = view.stopped.or(track.stopped.clone());
+            for attempt in &track.attempts {
+                let spent = self.ledger.runs.get(&attempt.run).map_or(attempt.spent, |account| account.spent);
+                let was_admitted = matches!(attempt.state, RecipeState::Admitted | RecipeState::Withdrawn);
+                view.recipes.push(RecipeView {
+                    number: attempt.number,
+                    state: attempt.state,
+                    why: attempt.why.clone(),
+                    profile: profile.map(|profile| profile.name()),
+                    admitted_at: attempt.finished_at.filter(|_| was_admitted),
+                    solved: self.solved_by(name, attempt.number),
+                });
+                view.distillings.push(Distilling {
+                    recipe: attempt.number,
+                    run_id: attempt.run.clone(),
+                    finished_at: attempt.finished_at,
+                    tokens: spent.usage.total(),
+                    cost_usd: is_priced.then_some(spent.usd),
+                });
+            }
+        }
+        view.recipes.sort_by_key(|recipe| recipe.number);
+        view.distillings.sort_by_key(|run| run.recipe);
+        (campaign.learn.is_some() || !view.recipes.is_empty()).then_some(view)
+    }
+
+    /// A recipe's script, and the run that wrote it.
+    pub fn recipe(&self, name: &Name, number: &str) -> Result<(String, RunId), Refusal> {
+        let attempt = self.attempts_of(name).find(|attempt| attempt.number.to_string() == number);
+        let attempt = attempt.ok_or_else(|| Refusal::NotFound(format!("recipe {number} in `{name}`")))?;
+        Ok((attempt.script.clone(), attempt.run.clone()))
+    }
+
+    pub(super) fn attempts_of<'a>(&'a self, name: &'a Name) -> impl Iterator<Item = &'a Attempt> {
+        self.tracks_of(name).flat_map(|(_, track)| &track.attempts)
+    }
+
+    pub(super) fn solved_by(&self, name: &Name, recipe: u32) -> usize {
+        let outcomes = self.state.tasks_of(name).filter_map(|(_, task)| Some(&task.end.as_ref()?.outcome));
+        let made = outcomes.filter(|outcome| outcome.failure.is_none()).filter_map(|outcome| outcome.made.as_ref());
+        made.filter(|made| !made.by_agent && made.recipes.contains(&recipe)).count()
+    }
+}

@@ -1,0 +1,109 @@
+//! What holds a campaign back before it has done harm or spent much: its waves, and too many failures.
+
+use std::collections::BTreeMap;
+
+use muster_proto::{
+    ids::Name,
+    statistics::share,
+    status::{Cause, Pause, Reason, Status},
+    text::headline,
+};
+
+use crate::core::Core;
+
+/// 99%, since it is asked again after each failure.
+const SURENESS: f64 = 2.58;
+
+/// Tasks that were skipped or cancelled show nothing, and are in no count.
+#[derive(Default)]
+struct Tally {
+    all: usize,
+    under_way: usize,
+    blocked: usize,
+    unstarted: usize,
+    ended: usize,
+    /// Since the campaign was last let go on.
+    passed: usize,
+    failed: BTreeMap<Reason, (usize, String)>,
+}
+
+impl Tally {
+    fn failures(&self) -> usize {
+        self.failed.values().map(|(count, _)| count).sum()
+    }
+
+    fn complaint(&self) -> String {
+        let commonest = self.failed.iter().max_by_key(|(_, (count, _))| *count);
+        let named = commonest.map(|(reason, (count, detail))| format!(", {count} of them as {reason} ({detail})"));
+        format!("{} of {} tasks failed{}.", self.failures(), self.failures() + self.passed, named.unwrap_or_default())
+    }
+}
+
+impl Core {
+    fn tally(&self, name: &Name) -> Tally {
+        let (mut tally, since) = (Tally::default(), self.state.campaigns[name].judged_from);
+        for (_, task) in self.state.tasks_of(name) {
+            match (self.status(name, task), &task.end) {
+                (Status::Skipped | Status::Cancelled, _) => continue,
+                (Status::Blocked, _) => tally.blocked += usize::from(task.run.is_some()),
+                (_, None) if task.run.is_some() => tally.under_way += 1,
+                (_, None) => tally.unstarted += 1,
+                (_, Some(_)) => tally.ended += 1,
+            }
+            tally.all += 1;
+            match task.end.as_ref().filter(|end| Some(end.at) >= since).map(|end| &end.outcome.failure) {
+                Some(Some(it)) => {
+                    tally.failed.entry(it.reason).or_insert_with(|| (0, headline(&it.detail, 120))).0 += 1
+                }
+                Some(None) => tally.passed += 1,
+                None => {}
+            }
+        }
+        tally
+    }
+
+    pub fn judge_failures(&mut self, name: &Name) {
+        let (tally, most) = (self.tally(name), self.state.campaigns[name].budget.failure_share);
+        // A failure ends its run soonest, so the runs under way count as passing.
+        let failing = share(tally.failures(), tally.failures() + tally.passed + tally.under_way, SURENESS);
+        if tally.unstarted > 0 && tally.failures() >= 5 && failing.low > most {
+            let message = format!("{} Mend the campaign, or run it again as it is to go on.", tally.complaint());
+            self.pause(name, Pause::new(Cause::Failures, message));
+        }
+    }
+
+    /// How many more tasks may start in this wave. When it is over, the next begins or the campaign pauses.
+    pub fn room_in_wave(&mut self, name: &Name) -> usize {
+        let campaign = &self.state.campaigns[name];
+        let Some(waves) = &campaign.waves else { return usize::MAX };
+        let tally = self.tally(name);
+        let Some(limit) = waves.limit(campaign.wave, tally.all) else { return usize::MAX };
+        let room = limit.saturating_sub(tally.ended + tally.blocked + tally.under_way);
+        if room > 0 || tally.under_way > 0 || tally.unstarted == 0 {
+            return room;
+        }
+        let judged = tally.failures() + tally.passed;
+        let went_badly = tally.failures() as f64 > campaign.budget.failure_share * judged as f64;
+        if waves.approve || went_badly || tally.blocked > 0 || campaign.wave_waits {
+            let message = format!(
+                "Wave {} is done. {} `muster approve {name}` starts the next.",
+                campaign.wave + 1,
+                tally.complaint()
+            );
+            self.state.campaigns.get_mut(name).into_iter().for_each(|campaign| campaign.wave_waits = true);
+            self.pause(name, Pause::new(Cause::Wave, message));
+            return 0;
+        }
+        self.next_wave(name, "muster");
+        self.room_in_wave(name)
+    }
+
+    /// Gives the number of tasks that have not started.
+    pub fn next_wave(&mut self, name: &Name, by: &str) -> usize {
+        let Some(campaign) = self.state.campaigns.get_mut(name) else { return 0 };
+        (campaign.wave, campaign.wave_waits, campaign.judged_from) = (campaign.wave + 1, false, Some(self.now.wall));
+        let what = format!("started wave {}", campaign.wave + 1);
+        self.record(name, by, what);
+        self.tally(name).unstarted
+    }
+}

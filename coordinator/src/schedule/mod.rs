@@ -1,0 +1,92 @@
+//! Decides which runs go on the queue. It holds no more than the fleet has free slots for, so a
+//! new campaign waits for one slot and not for a backlog.
+
+mod brakes;
+
+use std::collections::VecDeque;
+
+use muster_proto::{
+    ids::{Name, RunId},
+    message::Queued,
+};
+
+use crate::{
+    core::{Core, Sighting},
+    state::{Place, Run, TaskKey},
+};
+
+struct Line {
+    active: usize,
+    /// Between two campaigns with equally many runs, the one that has started fewer goes first.
+    started: usize,
+    /// A run that was handed back, or none for a task that has yet to get one.
+    next: VecDeque<(TaskKey, Option<RunId>)>,
+}
+
+impl Core {
+    pub fn slots(&self) -> usize {
+        let workers = self.workers.values().map(|(worker, _)| worker);
+        workers.map(|worker| if worker.draining || worker.fault.is_some() { worker.busy } else { worker.slots }).sum()
+    }
+
+    pub fn dispatch(&mut self) {
+        let free =
+            self.slots().saturating_sub(self.state.runs.values().filter(|run| run.place != Place::Parked).count());
+        if free == 0 {
+            return;
+        }
+        let running = self.state.campaigns.iter().filter(|(_, campaign)| campaign.pause.is_none());
+        let names: Vec<Name> = running.map(|(name, _)| name.clone()).collect();
+        let mut lines: Vec<Line> = names.iter().filter_map(|name| self.line(name, free)).collect();
+        for _ in 0..free {
+            let waiting = lines.iter_mut().filter(|line| !line.next.is_empty());
+            let Some(line) = waiting.min_by_key(|line| (line.active, line.started)) else { break };
+            (line.active, line.started) = (line.active + 1, line.started + 1);
+            line.next.pop_front().into_iter().for_each(|(key, run)| self.queue(key, run));
+        }
+    }
+
+    /// Up to `most` runs that may start: those that have spent the longest, and then new ones in order.
+    fn line(&mut self, name: &Name, most: usize) -> Option<Line> {
+        if self.state.campaigns[name].learn.is_some() {
+            self.advance_learning(name);
+        }
+        let room = self.room_in_wave(name);
+        let campaign = Some(&self.state.campaigns[name]).filter(|campaign| campaign.pause.is_none())?;
+        let (mut parked, active): (Vec<_>, Vec<_>) =
+            self.state.runs_of(name).partition(|(_, run)| run.place == Place::Parked);
+        parked.retain(|(_, run)| run.block.is_none() && self.state.tasks[&run.task].listed);
+        parked.sort_by_key(|(id, _)| self.ledger.runs.get(*id).and_then(|account| account.rank).unwrap_or(u64::MAX));
+        let new = self.state.tasks_of(name).filter(|(key, task)| {
+            task.run.is_none()
+                && task.end.is_none()
+                && task.not_before <= Some(self.now.wall)
+                && self.state.blockers(name, task).next().is_none()
+                && !self.waits_to_learn(key, task)
+        });
+        let affordable = self.ledger.runs_affordable(name, self.caps(campaign));
+        let parked = parked.iter().map(|(id, run)| (run.task.clone(), Some((*id).clone())));
+        let next = parked.chain(new.take(room).map(|(key, _)| (key.clone(), None)));
+        Some(Line {
+            active: active.len(),
+            started: self.state.tasks_of(name).take_while(|(_, task)| task.run.is_some()).take(1000).count(),
+            next: next.take(most.min(affordable.saturating_sub(active.len()))).collect(),
+        })
+    }
+
+    fn queue(&mut self, key: TaskKey, run: Option<RunId>) {
+        let id = run.unwrap_or_else(|| self.open_run(key));
+        let Some(run) = self.state.runs.get_mut(&id) else { return };
+        (run.ticket, run.place) = (run.ticket + 1, Place::Queued);
+        self.to_queue.push(Queued { run: id.clone(), ticket: run.ticket });
+        self.sightings.insert(id, Sighting { at: self.now.uptime, verifying: false });
+    }
+
+    fn open_run(&mut self, key: TaskKey) -> RunId {
+        let id = RunId::generate();
+        self.ledger.open_run(&key.0, id.clone());
+        self.change_task(&key, |task| task.run = Some(id.clone()));
+        self.state.runs.insert(id.clone(), Run::new(key, false));
+        id
+    }
+}
