@@ -16,7 +16,7 @@ use muster_proto::{
 use crate::{
     core::{Core, Sighting},
     metrics,
-    state::{End, Place, Run, TaskKey},
+    state::{End, Place, Run, Task, TaskKey},
 };
 
 const WORKER_SILENCE: Duration = Duration::from_secs(6);
@@ -37,7 +37,7 @@ impl Core {
             _ => {
                 self.release(&queued.run, held);
                 let now = self.now.wall;
-                self.change_task(&key, |task| task.started_at = task.started_at.or(Some(now)));
+                self.change_owner(&queued.run, |task| task.started_at = task.started_at.or(Some(now)));
             }
         }
         let (task, campaign) = (&self.state.tasks[&key], &self.state.campaigns[&key.0]);
@@ -75,10 +75,18 @@ impl Core {
         run.place = place;
         let key = run.task.clone();
         self.sightings.insert(id.clone(), Sighting { at: self.now.uptime, verifying: false });
-        self.change_task(&key, |_| {});
+        self.change_owner(id, |_| {});
         // No money is kept for a run that nobody will resume.
         if let Some(account) = self.ledger.runs.get_mut(id).filter(|_| !self.state.tasks[&key].listed) {
             account.rank = None;
+        }
+    }
+
+    /// A distilling run is no task's own, and changes none.
+    fn change_owner(&mut self, run: &RunId, change: impl FnOnce(&mut Task)) {
+        match self.state.runs.get(run).filter(|run| !run.distils) {
+            Some(run) => self.change_task(&run.task.clone(), change),
+            None => self.reschedule = true,
         }
     }
 

@@ -196,7 +196,7 @@ impl Run<'_> {
             () = control.abandon.cancelled() => Err(Stop::Bus(bus::Error::Fenced)),
             () = control.hand_back.cancelled(), if interruptible => Err(context.handed_back()),
             () = clock.reaches(limit.0) => Err(Stop::Fail(Failure::new(Reason::RunTime, format!("the run took over {limit}")))),
-            acted = self.act(action) => acted,
+            acted = Box::pin(self.act(action)) => acted,
         }
     }
 
@@ -219,8 +219,13 @@ impl Context<'_> {
     }
 
     pub async fn image(&self) -> Result<Arc<Image>, SandboxError> {
+        // Boxed, as are the other large futures: each is otherwise copied into all that await it.
         self.clock
-            .stopped(self.worker.engine.image(self.work, &self.task.fingerprint, self.task.guidance.is_learning))
+            .stopped(Box::pin(self.worker.engine.image(
+                self.work,
+                &self.task.fingerprint,
+                self.task.guidance.is_learning,
+            )))
             .await
     }
 

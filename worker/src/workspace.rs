@@ -54,7 +54,7 @@ impl<'a> Workspace<'a> {
         let pinned = agent.base_commit.as_ref().or(task.base_commit.as_ref());
         let snapshot = match self.snapshot.take() {
             Some(snapshot) => snapshot,
-            None => worker.cache.snapshot(&task.repo, pinned.map(String::as_str)).await?,
+            None => Box::pin(worker.cache.snapshot(&task.repo, pinned.map(String::as_str))).await?,
         };
         Ok(self.snapshot.insert(snapshot))
     }
@@ -87,7 +87,7 @@ impl<'a> Workspace<'a> {
     async fn open(&mut self, checkout: &Checkout) -> Result<Result<Sandbox, Failure>, Stop> {
         let Context { worker, work, task, .. } = self.context;
         let image = self.context.image().await?;
-        let mut sandbox = worker.engine.start(&image, work, &task.hold.run).await?;
+        let mut sandbox = Box::pin(worker.engine.start(&image, work, &task.hold.run)).await?;
         for archive in &checkout.archives {
             let file = tokio::fs::File::open(archive).await.map_err(Stop::Disk)?;
             if let Err(why) = sandbox.unpack(file).await? {
@@ -188,7 +188,7 @@ impl<'a> Workspace<'a> {
         if changes.is_empty() {
             return Ok(Ok(Patch::default()));
         }
-        refusal(self.snapshot(agent).await?.patch(changes).await)
+        refusal(Box::pin(self.snapshot(agent).await?.patch(changes)).await)
     }
 
     /// The patch, if it passes; otherwise what the agent is to be told.
@@ -205,7 +205,7 @@ impl<'a> Workspace<'a> {
             return Ok(Ok(patch));
         }
         let started = Instant::now();
-        let checked = self.check(agent, &patch).await?;
+        let checked = Box::pin(self.check(agent, &patch)).await?;
         let result = if checked.is_ok() { "passed" } else { "failed" };
         metrics::VERIFICATION.with_label_values(&[result]).observe(started.elapsed().as_secs_f64());
         Ok(checked.map(|()| patch))

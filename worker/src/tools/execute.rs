@@ -153,7 +153,7 @@ impl Step<'_, '_> {
             return Ok(outcome(Err("a recipe is at most 60,000 bytes, without NUL".into())));
         }
         let context = self.workspace.context;
-        Ok(outcome(regression(context, context.distil()?, script).await?))
+        Ok(outcome(Box::pin(regression(context, context.distil()?, script)).await?))
     }
 
     async fn diff(&mut self) -> Result<ToolResult, Stop> {
