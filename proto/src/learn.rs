@@ -20,7 +20,7 @@ pub struct Learn {
 
 impl Default for Learn {
     fn default() -> Self {
-        Self { examples: 4, audit: 0.1 }
+        Self { examples: 3, audit: 0.1 }
     }
 }
 

@@ -39,6 +39,8 @@ def main(folder: str, name: str, image: str, run_time: str, size: str = "") -> N
     campaign = {
         "name": f"corpus-{name}",
         "instruction": f"{refactor.instruction} {SCOPE}",
+        # The checks find the places to change, which is half of a recipe.
+        "constraints": {"must": ["Do not read, import or copy the files under /muster/files."]},
         "repos": repositories,
         "sandbox": {"image": image, "memory": "1GiB", "env": {"SCOPE": " ".join(PATHSPECS)}},
         "files": files,

@@ -1,6 +1,7 @@
 """Writes each request to FOLDER/NNN.request.json, and answers with FOLDER/NNN.reply.json once that is there.
 
 Usage: relay.py FOLDER. It also writes FOLDER/play, which runs play.py there.
+Requests for a recipe go to FOLDER/recipes, so that their player need never see a repository that is held out.
 """
 
 import itertools
@@ -9,6 +10,7 @@ import os
 import shlex
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from endpoint import Reply, completion, serve
@@ -35,7 +37,7 @@ def wait_for(file: Path) -> Reply:
     raise TimeoutError(f"nobody wrote {file}")
 
 
-def main(folder: Path) -> None:
+def open_desk(folder: Path) -> Callable[[bytes], Reply]:
     folder.mkdir(parents=True, exist_ok=True)
     # Numbers go on from an earlier run's, so that its replies are not taken for new ones.
     earlier = (int(file.name.split(".")[0]) for file in folder.glob("[0-9]*.request.json"))
@@ -52,6 +54,16 @@ def main(folder: Path) -> None:
         partial.write_bytes(request)
         partial.rename(folder / f"{number}.request.json")
         return wait_for(folder / f"{number}.reply.json")
+
+    return answer
+
+
+def main(folder: Path) -> None:
+    tasks, recipes = open_desk(folder), open_desk(folder / "recipes")
+
+    def answer(request: bytes) -> Reply:
+        tools = [tool["function"]["name"] for tool in json.loads(request).get("tools", [])]
+        return recipes(request) if "submit_recipe" in tools else tasks(request)
 
     serve(answer)
 
