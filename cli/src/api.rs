@@ -45,6 +45,23 @@ impl Api {
         Ok(Self { http: http.build()?, servers, current: 0.into(), token, is_local, has_answered: false.into() })
     }
 
+    pub fn is_local(&self) -> bool {
+        self.is_local
+    }
+
+    /// The coordinator that was last tried, and its token.
+    pub fn address(&self) -> (&str, &SecretString) {
+        (&self.servers[self.current.load(Relaxed) % self.servers.len()], &self.token)
+    }
+
+    /// Only a private coordinator's token goes into a link, and in the part that no browser sends.
+    pub fn page(&self, campaign: Option<&Name>, signs_in: bool) -> String {
+        let (server, token) = self.address();
+        let path = campaign.map(|name| format!("campaigns/{name}")).unwrap_or_default();
+        let fragment = (signs_in && self.is_local).then(|| format!("#token={}", token.expose_secret()));
+        format!("{server}/{path}{}", fragment.unwrap_or_default())
+    }
+
     /// Rides out a coordinator's restart, and finds the one that leads.
     async fn send(
         &self,
@@ -54,7 +71,7 @@ impl Api {
     ) -> Result<Vec<u8>> {
         let (began, mut pause, mut said) = (Instant::now(), Duration::from_millis(2), false);
         loop {
-            let server = &self.servers[self.current.load(Relaxed) % self.servers.len()];
+            let (server, _) = self.address();
             let request =
                 self.http.request(method.clone(), format!("{server}{path}")).bearer_auth(self.token.expose_secret());
             let exchange = async {
@@ -138,6 +155,10 @@ impl Api {
             request.query(&which)
         })
         .await
+    }
+
+    pub async fn report(&self, name: &Name) -> Result<Vec<u8>> {
+        self.send(Method::GET, &format!("/v1/campaigns/{name}/report.html"), |request| request).await
     }
 
     pub async fn patch(&self, task: &Task) -> Result<Vec<u8>> {

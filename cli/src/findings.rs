@@ -60,7 +60,7 @@ fn markdown(campaign: &Campaign, all: &[Found]) -> String {
 fn csv(all: &[Found]) -> Result<Vec<u8>> {
     // A spreadsheet would run a cell that begins like a formula.
     let cell = |text: &str| {
-        if text.trim_start().starts_with(['=', '+', '-', '@']) {
+        if text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']) {
             format!("'{}", printable(text))
         } else {
             printable(text)

@@ -1,5 +1,8 @@
 //! Local mode. The first command on a state folder hosts NATS, a coordinator and perhaps a worker;
 //! others attach to it.
+//!
+//! Three files are locked: `lock` by the host, `wanted` by commands that wait for a host with a worker, and
+//! `pages.json` by those that want the next host at the same address.
 
 use std::{
     fs::{self, File, TryLockError},
@@ -22,6 +25,9 @@ use tokio::{net::TcpListener, task::JoinHandle};
 use tokio_util::sync::CancellationToken;
 
 use crate::{api::Api, args::Pools, nats};
+
+const WANTED: &str = "wanted";
+const KEPT_ADDRESS: &str = "pages.json";
 
 #[derive(Serialize, Deserialize)]
 struct Address {
@@ -47,20 +53,69 @@ struct Service {
 pub async fn open(config: &Config, pools: Option<Pools>) -> Result<(Api, Option<Host>)> {
     let folder = &config.state_dir;
     make_state_dir(folder).with_context(|| format!("the state folder {} cannot be made", folder.display()))?;
-    let lock = File::options().create(true).append(true).open(folder.join("lock"))?;
+    let (lock, wanted) = (lock_file(&folder.join("lock"))?, lock_file(&folder.join(WANTED))?);
+    if pools.is_some() {
+        wanted.lock_shared()?;
+    }
     let address_file = folder.join("address.json");
     loop {
-        match lock.try_lock() {
-            Ok(()) => return Host::start(config, pools, address_file, lock).await,
-            Err(TryLockError::Error(error)) => return Err(error.into()),
-            Err(TryLockError::WouldBlock) => {}
-        }
-        let address = fs::read(&address_file).ok().and_then(|bytes| serde_json::from_slice::<Address>(&bytes).ok());
-        if let Some(address) = address.filter(|address| address.has_worker || pools.is_none()) {
-            return Ok((Api::new(&address.url, address.token.into(), true)?, None));
+        if pools.is_some() || !is_locked(&folder.join(WANTED)) {
+            match lock.try_lock() {
+                Ok(()) => return Host::start(config, pools, address_file, lock).await,
+                Err(TryLockError::Error(error)) => return Err(error.into()),
+                Err(TryLockError::WouldBlock) => {}
+            }
+            if let Some(address) = Address::read(&address_file).filter(|it| it.has_worker || pools.is_none()) {
+                return Ok((Api::new(&address.url, address.token.into(), true)?, None));
+            }
         }
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
+}
+
+/// Resolves when a command waits for a host with a worker.
+pub async fn worker_wanted(config: &Config) {
+    while !is_locked(&config.state_dir.join(WANTED)) {
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+}
+
+/// While the file is open, each new host takes this port and token, so that a page in a browser stays live.
+pub fn keep_address(config: &Config, api: &Api) -> Result<File> {
+    let (path, (url, token)) = (config.state_dir.join(KEPT_ADDRESS), api.address());
+    Address { url: url.into(), token: token.expose_secret().into(), has_worker: false }.write(&path)?;
+    let file = File::open(path)?;
+    file.lock_shared()?;
+    Ok(file)
+}
+
+fn lock_file(path: &Path) -> std::io::Result<File> {
+    File::options().create(true).append(true).open(path)
+}
+
+/// Whether a command holds a shared lock on it. Another that only looks, as this does, holds an exclusive one.
+fn is_locked(path: &Path) -> bool {
+    File::open(path).is_ok_and(|file| file.try_lock().is_err() && file.try_lock_shared().is_ok())
+}
+
+impl Address {
+    fn read(path: &Path) -> Option<Self> {
+        serde_json::from_slice(&fs::read(path).ok()?).ok()
+    }
+
+    fn write(&self, path: &Path) -> Result<()> {
+        Ok(write_private(path, &serde_json::to_vec(self)?)?)
+    }
+}
+
+async fn listen(config: &Config) -> Result<(TcpListener, SecretString)> {
+    let path = config.state_dir.join(KEPT_ADDRESS);
+    if let Some(kept) = Address::read(&path).filter(|_| is_locked(&path))
+        && let Ok(listener) = TcpListener::bind(kept.url.trim_start_matches("http://")).await
+    {
+        return Ok((listener, kept.token.into()));
+    }
+    Ok((TcpListener::bind("127.0.0.1:0").await?, random_token()?))
 }
 
 impl Host {
@@ -71,14 +126,14 @@ impl Host {
         lock: File,
     ) -> Result<(Api, Option<Self>)> {
         let _ = fs::remove_file(&address_file);
-        let (nats_token, token) = (random_token()?, random_token()?);
+        let nats_token = random_token()?;
         let worker = async {
             let Some(pools) = pools else { return Ok(None) };
             anyhow::Ok(Some(Worker::new(pools.options(config.clone(), true)).await?))
         };
         let (worker, nats) = tokio::try_join!(worker, nats::Server::start(config, &nats_token))?;
         let bus = Bus::connect(&nats.url, &Nats::default(), Some(nats_token)).await?;
-        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        let (listener, token) = listen(config).await?;
         let url = format!("http://{}", listener.local_addr()?);
 
         let settings = Settings { config: config.clone(), mode: Mode::Local };
@@ -87,7 +142,7 @@ impl Host {
         let worker = worker.map(|worker| Service::spawn(|stop| worker.serve(bus, stop)));
         let address =
             Address { url: url.clone(), token: token.expose_secret().to_owned(), has_worker: worker.is_some() };
-        write_private(&address_file, &serde_json::to_vec(&address)?)?;
+        address.write(&address_file)?;
         Ok((Api::new(&url, token, true)?, Some(Self { nats, coordinator, worker, address_file, _lock: lock })))
     }
 

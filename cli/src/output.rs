@@ -19,6 +19,42 @@ pub fn note(text: impl AsRef<str>) {
     let _ = writeln!(std::io::stderr(), "{}", printable(text.as_ref()));
 }
 
+/// Leaves the line open for an answer.
+pub fn prompt(text: &str) {
+    let _ = write!(std::io::stderr(), "{}", printable(text));
+}
+
+pub fn is_a_dialogue() -> bool {
+    std::io::stdin().is_terminal() && std::io::stdout().is_terminal()
+}
+
+#[derive(Clone, Copy)]
+pub enum Ink {
+    Plain,
+    Bold,
+    Red,
+    Green,
+    OnRed,
+    OnGreen,
+}
+
+/// One line. The only escape sequences in it are those for the inks, and only on a terminal.
+pub fn paint<'a>(parts: impl IntoIterator<Item = (Ink, &'a str)>) {
+    let in_colour = std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|it| it.is_empty());
+    let painted = parts.into_iter().map(|(ink, text)| {
+        let code = match ink {
+            Ink::Plain => "0",
+            Ink::Bold => "1",
+            Ink::Red => "31",
+            Ink::Green => "32",
+            Ink::OnRed => "31;7",
+            Ink::OnGreen => "32;7",
+        };
+        if in_colour { format!("\x1b[{code}m{}\x1b[0m", printable(text)) } else { printable(text) }
+    });
+    let _ = writeln!(std::io::stdout(), "{}", painted.collect::<String>());
+}
+
 /// Exact bytes for a pipe, and safe ones for a terminal.
 pub fn raw(bytes: &[u8]) {
     let mut stdout = std::io::stdout();

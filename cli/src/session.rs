@@ -11,8 +11,39 @@ use crate::{
 
 /// For a command that starts no work.
 pub async fn connect<T>(global: &Global, command: impl AsyncFn(&Api) -> Result<T>) -> Result<T> {
+    match used_config(global)? {
+        Some(config) => hosted(&config, None, command).await,
+        None => command(&remote(global)?).await,
+    }
+}
+
+/// For one that starts no work, and stays for as long as a person likes.
+pub async fn linger<T>(global: &Global, command: impl AsyncFn(&Api) -> Result<T>) -> Result<T> {
+    match used_config(global)? {
+        Some(config) => linger_at(&config, command).await,
+        None => command(&remote(global)?).await,
+    }
+}
+
+/// It makes way for a command that needs a worker, attaches to that, and begins again.
+pub async fn linger_at<T>(config: &Config, command: impl AsyncFn(&Api) -> Result<T>) -> Result<T> {
+    loop {
+        let until_wanted = async |api: &Api| {
+            tokio::select! {
+                ended = command(api) => ended.map(Some),
+                () = local::worker_wanted(config) => Ok(None),
+            }
+        };
+        if let Some(ended) = hosted(config, None, until_wanted).await? {
+            return Ok(ended);
+        }
+    }
+}
+
+/// In local mode, the config of a state folder that has a store.
+fn used_config(global: &Global) -> Result<Option<Config>> {
     if global.server.is_some() {
-        return command(&remote(global)?).await;
+        return Ok(None);
     }
     let config = input::config::plain(global)?;
     let folder = config.state_dir.display();
@@ -20,7 +51,7 @@ pub async fn connect<T>(global: &Global, command: impl AsyncFn(&Api) -> Result<T
         config.state_dir.join("nats").exists(),
         "no campaign has run in {folder}: change folder, or pass --config or --server"
     );
-    hosted(&config, None, command).await
+    Ok(Some(config))
 }
 
 pub fn remote(global: &Global) -> Result<Api> {

@@ -11,6 +11,7 @@ mod http;
 mod learn;
 mod ledger;
 mod metrics;
+mod pages;
 mod permits;
 mod policy;
 mod publish;
@@ -28,5 +29,6 @@ pub use crate::{
     core::{Mode, Settings},
     policy::admit,
     report::{code_span, junit, markdown},
+    review::count_groups,
     service::{Error, serve},
 };

@@ -8,15 +8,21 @@ use serde::de::DeserializeOwned;
 
 use super::Failure;
 
-pub struct Body<T>(pub T);
+macro_rules! from_body {
+    ($($name:ident: $inner:ident),*) => {$(
+        pub struct $name<T>(pub T);
 
-impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
-    type Rejection = Failure;
-    async fn from_request(request: Request, state: &S) -> Result<Self, Failure> {
-        let body = axum::Json::from_request(request, state).await;
-        body.map(|body| Self(body.0)).map_err(|refusal| Failure::new(refusal.status(), refusal.body_text()))
-    }
+        impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for $name<T> {
+            type Rejection = Failure;
+            async fn from_request(request: Request, state: &S) -> Result<Self, Failure> {
+                let body = axum::$inner::from_request(request, state).await;
+                body.map(|body| Self(body.0)).map_err(|refusal| Failure::new(refusal.status(), refusal.body_text()))
+            }
+        }
+    )*};
 }
+
+from_body!(Body: Json, Form: Form);
 
 macro_rules! from_parts {
     ($($name:ident),*) => {$(

@@ -1,16 +1,20 @@
-//! The HTTP API. One table gives both the router and the OpenAPI document.
+//! The HTTP API and the pages. One table gives both the API's router and its OpenAPI document.
 
+mod actions;
 mod auth;
+mod browser;
 mod extract;
 mod handlers;
 mod learning;
 mod openapi;
+mod pages;
 mod publishing;
+mod reviewing;
 
 use std::sync::Arc;
 
 use axum::{
-    Json, Router,
+    Extension, Json, Router,
     extract::{DefaultBodyLimit, State},
     http::StatusCode,
     middleware,
@@ -34,6 +38,7 @@ use crate::{
     Settings,
     core::Refusal,
     metrics,
+    review::Desk,
     service::{Handle, NotLeading},
 };
 
@@ -42,6 +47,8 @@ struct App {
     coordinator: Handle,
     bus: Bus,
     settings: Arc<Settings>,
+    tokens: Arc<auth::Tokens>,
+    desk: Arc<Desk>,
 }
 
 pub fn router(coordinator: Handle, bus: Bus, settings: Arc<Settings>, token: SecretString) -> Result<Router, Unset> {
@@ -81,20 +88,25 @@ pub fn router(coordinator: Handle, bus: Bus, settings: Arc<Settings>, token: Sec
         .query::<WhichRun>()
         .gives_text("application/x-ndjson");
     api.get("/v1/workers", "List workers", workers).gives::<Vec<Worker>>();
+    reviewing::routes(&mut api);
     publishing::routes(&mut api);
     learning::routes(&mut api);
 
     let (router, document) = api.finish();
     let tokens = Arc::new(auth::Tokens::new(token, &settings.config)?);
+    let app = App { coordinator, desk: Arc::new(Desk::new(bus.clone())), bus, settings, tokens };
     Ok(router
-        .route_layer(middleware::from_fn_with_state(tokens, auth::check))
+        .route_layer(middleware::from_fn_with_state(app.clone(), auth::check))
+        .merge(pages::routes().route_layer(middleware::from_fn_with_state(app.clone(), auth::check_page)))
+        .merge(browser::routes())
         .route("/openapi.json", get(|| async { Json(document) }))
         .route("/healthz", get(|| async { "ok\n" }))
         .route("/readyz", get(ready))
         .route("/metrics", get(scrape))
         .fallback(|| async { Failure::new(StatusCode::NOT_FOUND, "there is no such path; see /openapi.json") })
         .layer(DefaultBodyLimit::max(LARGEST_REQUEST))
-        .with_state(App { coordinator, bus, settings }))
+        .layer(middleware::from_fn(browser::dress))
+        .with_state(app))
 }
 
 async fn ready(State(app): State<App>) -> Result<&'static str, Failure> {
@@ -120,7 +132,8 @@ impl Failure {
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        (self.0, Json(self.1)).into_response()
+        // A browser gets the same words as a page.
+        (self.0, Extension(self.1.clone()), Json(self.1)).into_response()
     }
 }
 
@@ -148,5 +161,11 @@ impl From<bus::Error> for Failure {
             bus::Error::Nats(_) => Self::new(StatusCode::SERVICE_UNAVAILABLE, error),
             _ => Self::new(StatusCode::CONFLICT, error),
         }
+    }
+}
+
+impl From<minijinja::Error> for Failure {
+    fn from(error: minijinja::Error) -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, format!("the page cannot be made: {error}"))
     }
 }

@@ -1,21 +1,204 @@
-//! Grouped review.
+//! Grouped review. A verdict is stored for each shape of each patch, and counts only while the task has that patch.
 
-use muster_proto::ids::{Name, TaskId};
+mod desk;
+pub mod diff;
+mod edit;
+pub mod failures;
+mod groups;
+mod shape;
+#[cfg(test)]
+mod tests;
+mod tokens;
 
-use crate::{core::Core, state::TaskKey, table::tables};
+use std::collections::{BTreeMap, HashSet};
+
+use jiff::Timestamp;
+use muster_proto::{
+    api::{Selection, State},
+    ids::{Name, RunId, TaskId},
+    message::Redo,
+    review::{Ruling, Verdict, held},
+    spec::Invalid,
+    text::counted,
+};
+use serde::{Deserialize, Serialize};
+
+pub use self::{desk::Desk, groups::Groups, groups::count_groups};
+use crate::{
+    core::{Core, Mode, Refusal},
+    state::{Task, TaskKey},
+    table::tables,
+};
 
 tables! {
     Reviews, ReviewRows {
-        approvals: TaskId => String,
+        verdicts: TaskId => Verdicts,
     }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Verdicts {
+    /// The digest of the patch that they are about.
+    patch: String,
+    /// Whether each shape was approved or rejected.
+    shapes: BTreeMap<String, bool>,
+    /// Whether every shape of the patch was approved.
+    whole: bool,
+}
+
+/// A successful task's patch, without its text.
+#[derive(Clone)]
+pub struct Patch {
+    task: TaskId,
+    run: RunId,
+    repo: String,
+    ended: Timestamp,
+    has_agent: bool,
+    verified: bool,
+    verdicts: Verdicts,
+}
+
+/// What a ruling covers of one patch.
+pub struct Covered {
+    task: TaskId,
+    patch: String,
+    shapes: Vec<String>,
+    all_shapes: HashSet<String>,
+    /// The files that hold the covered hunks.
+    paths: Vec<String>,
+}
+
+/// What a verdict on the task's patch is bound to. A run from before patches had digests stands for its own.
+fn binding(task: &Task) -> Option<&str> {
+    let outcome = &task.end.as_ref()?.outcome;
+    let digest = if outcome.patch_digest.is_empty() { task.run.as_ref()?.as_str() } else { &outcome.patch_digest };
+    (outcome.failure.is_none() && outcome.files_changed > 0).then_some(digest)
 }
 
 impl Core {
     /// Whether a person has approved the task's patch as it is now.
-    pub fn is_approved(&self, _key: &TaskKey) -> bool {
-        false
+    pub fn is_approved(&self, key: &TaskKey) -> bool {
+        self.verdicts(&self.state.tasks[key]).is_some_and(|verdicts| verdicts.whole)
     }
 
     /// The campaign is about to be deleted.
-    pub fn forget_reviews(&mut self, _name: &Name) {}
+    pub fn forget_reviews(&mut self, name: &Name) {
+        for (_, task) in self.state.all_tasks_of(name) {
+            self.reviews.verdicts.remove(&task.id);
+        }
+    }
+
+    fn verdicts(&self, task: &Task) -> Option<&Verdicts> {
+        self.reviews.verdicts.get(&task.id).filter(|verdicts| Some(&*verdicts.patch) == binding(task))
+    }
+
+    fn verdicts_or_none_yet(&self, task: &Task) -> Option<Verdicts> {
+        let none_yet = || Some(Verdicts { patch: binding(task)?.into(), ..Verdicts::default() });
+        self.verdicts(task).cloned().or_else(none_yet)
+    }
+
+    /// The campaign's scope, and its patches.
+    pub fn patches(&self, name: &Name) -> Result<(String, Vec<Patch>), Refusal> {
+        let patch = |(key, task): (&TaskKey, &Task)| {
+            Some(Patch {
+                verdicts: self.verdicts_or_none_yet(task)?,
+                task: task.id.clone(),
+                run: task.run.clone()?,
+                repo: task.repo.to_string(),
+                ended: task.end.as_ref()?.at,
+                has_agent: self.state.layers(key).has_agent(),
+                verified: self.state.layers(key).has_checks(),
+            })
+        };
+        Ok((self.campaign(name)?.scope.clone(), self.state.tasks_of(name).filter_map(patch).collect()))
+    }
+
+    /// Does all of it or none, and gives the number of patches that it made a difference to.
+    pub fn rule(&mut self, name: &Name, ruling: Ruling, covered: Vec<Covered>, by: &str) -> Result<usize, Refusal> {
+        let Ruling { verdict, tickets, tasks, note } = ruling;
+        if let Some(note) = &note {
+            Invalid::unless(verdict == Verdict::Reject, "note", "goes with `reject` only")?;
+            Invalid::unless(!note.trim().is_empty() && note.len() <= 20_000, "note", "is empty, or over 20,000 bytes")?;
+        }
+        let named: HashSet<TaskKey> =
+            self.select(name, &Selection { tasks, ..Selection::default() }, |_| true)?.into_iter().collect();
+        let mut chosen = Vec::new();
+        for covered in covered {
+            let Some(key) = self.keys.get(&covered.task).filter(|key| named.contains(key)) else { continue };
+            let task = &self.state.tasks[key];
+            let verdicts = self.verdicts_or_none_yet(task).filter(|verdicts| verdicts.patch == covered.patch);
+            if note.is_some() && !self.state.layers(key).has_agent() {
+                let problem = "has no `instruction`, so there is no agent to go back to; reject it without a note";
+                return Err(Refusal::Conflict(format!("{} {problem}", task.repo)));
+            }
+            chosen.push((key.clone(), verdicts.ok_or_else(groups::stale)?, covered));
+        }
+        Invalid::unless(!chosen.is_empty(), "tasks", "none of them has a hunk in these groups")?;
+
+        let mut changed = Vec::new();
+        for (key, mut verdicts, covered) in chosen {
+            if verdicts.apply(verdict, &covered) || note.is_some() {
+                self.reviews.verdicts.insert(covered.task, verdicts);
+                self.change_task(&key, |_| {});
+                changed.push((key, covered.paths));
+            }
+        }
+        if changed.is_empty() {
+            return Ok(0);
+        }
+        let keys: Vec<TaskKey> = changed.iter().map(|(key, _)| key.clone()).collect();
+        let verb = if note.is_some() { "sent back" } else { verdict.past_tense() };
+        self.record(name, by, format!("{verb} {} in {}", counted(tickets.len(), "group"), self.describe(&keys)));
+        match note {
+            Some(note) => self.give_work(name, |core| core.send_back(name, changed, &note, by))?,
+            None => keys.iter().for_each(|key| self.offer_result(key)),
+        }
+        Ok(keys.len())
+    }
+
+    fn send_back(
+        &mut self,
+        name: &Name,
+        tasks: Vec<(TaskKey, Vec<String>)>,
+        note: &str,
+        by: &str,
+    ) -> Result<(), Refusal> {
+        for (key, paths) in tasks {
+            let Some(from) = self.state.tasks[&key].run.clone() else { continue };
+            let note = Some(format!("{}\n\nIn: {}", note.trim(), paths.join(", ")));
+            self.redo(&key, Redo { from, note }, false)?;
+        }
+        self.resume(name, by)
+    }
+
+    /// For what a reviewer does that may cost money. A local campaign goes on only if a command is running it
+    /// already: the worker that is there may have been started for another.
+    pub fn give_work<T>(
+        &mut self,
+        name: &Name,
+        act: impl FnOnce(&mut Self) -> Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
+        let may_spend = self.settings.mode == Mode::Shared || self.campaign_view(name)?.state == State::Running;
+        let done = act(self);
+        if !may_spend && !self.is_over(name) {
+            self.pause(name, held(name));
+        }
+        done
+    }
+}
+
+impl Verdicts {
+    /// Gives whether anything changed.
+    fn apply(&mut self, verdict: Verdict, covered: &Covered) -> bool {
+        let before = self.shapes.clone();
+        for shape in covered.shapes.iter().cloned() {
+            match verdict {
+                Verdict::Approve => drop(self.shapes.entry(shape).or_insert(true)),
+                Verdict::Reject => drop(self.shapes.insert(shape, false)),
+                Verdict::Reopen => drop(self.shapes.remove(&shape)),
+            }
+        }
+        self.whole = covered.all_shapes.iter().all(|shape| self.shapes.get(shape) == Some(&true));
+        self.shapes != before
+    }
 }

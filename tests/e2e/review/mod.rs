@@ -1,1 +1,65 @@
-//! Grouped review, and the pages.
+//! Grouped review, the pages and the report.
+
+mod access;
+mod groups;
+mod local;
+mod pages;
+
+use muster_testkit::{Call, Model, Project, Reply};
+use serde_json::{Value, json};
+
+use crate::use_agent;
+
+const TOKEN: &str = "the-admin-token";
+
+/// An agent that makes `a` say new. In `odd` it also adds a file, which it removes when it is told to. In `asks` it
+/// asks first.
+fn careless(call: &Call) -> Reply {
+    let news = call.news.concat();
+    match (&*call.repo, call.step) {
+        (_, 0) if news.contains("No extra file.") => Reply::shell("rm extra"),
+        ("odd", 0) => Reply::shell("echo new > a; echo x > extra"),
+        ("asks", 0) => Reply::tool("ask_person", json!({"question": "Which <b>word</b>?"})),
+        ("asks", 1) if news.contains("Say new.") => Reply::shell("echo new > a"),
+        (_, 0) => Reply::shell("echo new > a"),
+        _ => Reply::done(),
+    }
+}
+
+fn agents(repos: &[&str], model: &Model) -> Project {
+    let project = Project::with_repos(repos);
+    use_agent(&project, model, json!({"verify": "grep new a", "tools": ["run_command", "ask_person"]}));
+    project
+}
+
+fn review(project: &Project) -> Value {
+    project.muster("review c --json").exits(0).json()
+}
+
+fn tickets(project: &Project) -> Vec<String> {
+    each(&review(project)["groups"], |group| group["ticket"].clone()).as_array().unwrap().iter().map(text).collect()
+}
+
+fn text(value: &Value) -> String {
+    value.as_str().unwrap().to_owned()
+}
+
+fn each(list: &Value, pick: impl Fn(&Value) -> Value) -> Value {
+    list.as_array().unwrap().iter().map(pick).collect()
+}
+
+/// The repositories whose patches are approved.
+fn approved(project: &Project) -> Vec<String> {
+    let tasks = project.live_tasks();
+    tasks.iter().filter(|task| task["approved"] == true).map(|task| text(&task["repo"]).replace("repos/", "")).collect()
+}
+
+/// Runs `muster` on a terminal, with `keys` typed into it.
+fn at_a_terminal(project: &Project, arguments: &str, keys: &str) -> String {
+    let command = project.command("");
+    let env =
+        command.get_envs().filter_map(|(name, value)| Some(format!("{}='{}' ", name.display(), value?.display())));
+    let muster = format!("env -i {} {} {arguments}", env.collect::<String>(), command.get_program().display());
+    project.write("keys", keys);
+    project.sh(&format!("timeout 120 script -qec \"{muster}\" /dev/null < keys")).replace("\r\n", "\n")
+}

@@ -1,0 +1,76 @@
+//! `muster ui`, and where the pages are.
+
+use std::{cell::OnceCell, io::IsTerminal, time::Duration};
+
+use anyhow::{Result, ensure};
+use muster_proto::{
+    api::{Campaign, State},
+    ids::Name,
+    review::held,
+};
+use serde_json::json;
+
+use crate::{
+    Exit,
+    api::Api,
+    args::{Global, Watch},
+    input, local,
+    output::{self, note, say},
+    run, session, signals,
+};
+
+/// A log is kept and read by others, so only a terminal gets the link that signs in.
+pub fn announce(api: &Api, name: &Name) {
+    match (api.is_local(), std::io::stderr().is_terminal()) {
+        (true, false) => note(format!("Live page: {} (`muster ui` signs in)", api.page(Some(name), false))),
+        _ => note(format!("Live page: {}", api.page(Some(name), true))),
+    }
+}
+
+pub async fn ui(global: &Global, name: Option<Name>, work: bool, watch: Watch) -> Result<Exit> {
+    let tell = |api: &Api| {
+        let url = api.page(name.as_ref(), true);
+        match global.json {
+            true => output::json(&json!({"url": url}))?,
+            false => say(url),
+        }
+        anyhow::Ok(())
+    };
+    if global.server.is_some() {
+        ensure!(!work, "--work is for local campaigns: a coordinator has its own workers");
+        return tell(&session::remote(global)?).map(|()| Exit::Good);
+    }
+    let (config, stop, kept) = (input::config::plain(global)?, signals::stop_token()?, OnceCell::new());
+    let serve = async |api: &Api| {
+        let mut campaign = look(api, name.as_ref()).await?;
+        if kept.get().is_none() {
+            let _ = kept.set(local::keep_address(&config, api)?);
+            tell(api)?;
+            note("Ctrl-C stops serving the pages.");
+        }
+        loop {
+            if let Some(it) =
+                campaign.filter(|it| work && it.state == State::Paused && it.pause == Some(held(&it.name)))
+            {
+                return Ok(Some(it.name));
+            }
+            if stop.run_until_cancelled(tokio::time::sleep(Duration::from_millis(250))).await.is_none() {
+                return Ok(None);
+            }
+            campaign = look(api, name.as_ref()).await?;
+        }
+    };
+    while let Some(name) = session::linger_at(&config, serve).await? {
+        let watch = Watch { out: watch.out.clone(), ..watch };
+        run::resume(global, name, watch).await?;
+    }
+    Ok(Exit::Good)
+}
+
+/// It also notices when the command that hosts the state folder has gone.
+async fn look(api: &Api, name: Option<&Name>) -> Result<Option<Campaign>> {
+    match name {
+        Some(name) => api.campaign(name).await.map(Some),
+        None => api.get::<serde_json::Value>("/v1/workers", &()).await.map(|_| None),
+    }
+}

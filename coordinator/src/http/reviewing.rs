@@ -1,0 +1,86 @@
+//! The API's routes for grouped review.
+
+use axum::{
+    Json,
+    extract::State,
+    http::header::{CONTENT_SECURITY_POLICY, CONTENT_TYPE},
+    response::IntoResponse,
+};
+use muster_proto::{
+    api::{Affected, Task},
+    ids::Name,
+    review::{Members, Review, Ruling, Window},
+    spec::Invalid,
+};
+
+use super::{
+    App, Failure,
+    extract::{Body, Path, Query},
+    handlers::{Answer, By},
+    openapi::Routes,
+};
+use crate::{
+    core::{Core, Refusal},
+    pages,
+    review::{Groups, failures},
+};
+
+pub fn routes(api: &mut Routes) {
+    let path = "/v1/campaigns/{name}/review";
+    api.get(path, "Hunks and failures in groups", review).query::<Window>().gives::<Review>();
+    api.post(path, "Approve, reject or reopen groups", rule).body::<Ruling>().gives::<Affected>();
+    api.get(&format!("{path}/{{group}}"), "A group's hunks", members).query::<Window>().gives::<Members>();
+    api.get("/v1/campaigns/{name}/report.html", "A report that needs no other file", report).gives_text("text/html");
+}
+
+/// The campaign's failures need no more than these.
+pub fn tasks_with_a_reason(core: &Core, name: &Name) -> Vec<Task> {
+    core.state.tasks_of(name).filter(|(_, task)| task.failure().is_some()).map(|(key, _)| core.task_view(key)).collect()
+}
+
+fn check(window: Window) -> Result<(), Refusal> {
+    Ok(Invalid::unless((1..=1000).contains(&window.limit), "limit", "must be from 1 to 1,000")?)
+}
+
+impl App {
+    pub(super) async fn groups(&self, name: Name) -> Result<Groups, Failure> {
+        let Json((scope, patches)) = self.ask(move |core| core.patches(&name)).await?;
+        Ok(self.desk.group(scope, patches).await?)
+    }
+
+    pub(super) async fn rule(&self, name: Name, ruling: Ruling, by: String) -> Answer<Affected> {
+        let covered = self.groups(name.clone()).await?.covered_by(&ruling.tickets)?;
+        self.ask(move |core| Ok(Affected { tasks: core.rule(&name, ruling, covered, &by)? })).await
+    }
+}
+
+async fn review(State(app): State<App>, Path(name): Path<Name>, Query(window): Query<Window>) -> Answer<Review> {
+    check(window)?;
+    let all = app.groups(name.clone()).await?;
+    let Json(tasks) = app.ask(move |core| Ok(tasks_with_a_reason(core, &name))).await?;
+    let groups = app.desk.page(&all, window).await?;
+    Ok(Json(Review { totals: all.totals(), groups, failures: failures::group(&tasks) }))
+}
+
+async fn members(
+    State(app): State<App>,
+    Path((name, group)): Path<(Name, Name)>,
+    Query(window): Query<Window>,
+) -> Answer<Members> {
+    check(window)?;
+    let members = app.desk.members(&app.groups(name).await?, group.as_str(), window).await?;
+    Ok(Json(members.ok_or_else(|| Refusal::NotFound(format!("group `{group}` among the patches as they are now")))?))
+}
+
+async fn rule(State(app): State<App>, by: By, Path(name): Path<Name>, Body(ruling): Body<Ruling>) -> Answer<Affected> {
+    app.rule(name, ruling, by.0.name).await
+}
+
+async fn report(State(app): State<App>, Path(name): Path<Name>) -> Result<impl IntoResponse, Failure> {
+    let all = app.groups(name.clone()).await?;
+    let groups = app.desk.page(&all, Window { skip: 0, limit: 200 }).await?;
+    let Json(snapshot) = app.ask(move |core| pages::Snapshot::of(core, &name)).await?;
+    let headers =
+        [(CONTENT_TYPE, "text/html; charset=utf-8".into()), (CONTENT_SECURITY_POLICY, pages::report_policy())];
+    Ok((headers, snapshot.report(all.totals(), &groups)?))
+}

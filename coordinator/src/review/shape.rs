@@ -1,0 +1,179 @@
+//! Cuts a patch into hunks, and gives each its shape: what must be equal for one to stand for another.
+
+use std::ops::Range;
+
+use muster_proto::{
+    ids::digest,
+    review::{Excerpt, Sign},
+    text::{counted, headline},
+};
+use serde::Serialize;
+
+use super::{
+    diff::{File, Line, NO_NEWLINE, sides},
+    edit::{Edit, Pattern},
+};
+
+const CONTEXT: usize = 3;
+const LONGEST_LINE: usize = 200;
+
+/// A stretch of changed lines, or a change to a file as a whole. Each changed line and each note is in exactly one.
+pub struct Hunk<'a> {
+    file: &'a File,
+    lines: Range<usize>,
+    shape: Shape<'a>,
+}
+
+#[derive(Serialize)]
+enum Shape<'a> {
+    File {
+        path: &'a str,
+        notes: &'a [String],
+        lines: Vec<(Sign, &'a str)>,
+    },
+    /// As many lines are added as are removed, and each is compared with its like.
+    Edits {
+        kind: String,
+        patterns: Vec<Pattern>,
+    },
+    /// `depths` are against the lines above and below, since those decide what block the lines are in.
+    Lines {
+        kind: String,
+        removed: Vec<&'a str>,
+        added: Vec<&'a str>,
+        depths: [Depth; 2],
+    },
+}
+
+#[derive(Serialize)]
+enum Depth {
+    Same,
+    Deeper(String),
+    Shallower(String),
+    /// Tabs against spaces.
+    Unlike(String, String),
+}
+
+/// What is kept of a hunk between requests.
+pub struct Brief {
+    pub shape: String,
+    pub path: String,
+    pub size: usize,
+    /// The lines as they become, if the shape does not hold them whole.
+    pub lines: Vec<String>,
+    /// What comes before, if the shape does hold them.
+    pub above: Option<String>,
+}
+
+pub fn hunks(files: &[File]) -> Vec<Hunk<'_>> {
+    let mut hunks = Vec::new();
+    for file in files {
+        let whole = 0..if file.is_whole { file.lines.len() } else { 0 };
+        let blocks = if file.is_whole { Vec::new() } else { file.blocks() };
+        if !file.notes.is_empty() || blocks.is_empty() {
+            let lines = file.lines[whole.clone()].iter().map(|line| (line.sign, &*line.text)).collect();
+            hunks.push(Hunk { file, lines: whole, shape: Shape::File { path: &file.path, notes: &file.notes, lines } });
+        }
+        hunks.extend(blocks.into_iter().map(|lines| Hunk { file, shape: Shape::of(file, lines.clone()), lines }));
+    }
+    hunks
+}
+
+fn indent(text: &str) -> &str {
+    &text[..text.len() - text.trim_start_matches([' ', '\t']).len()]
+}
+
+/// The first line that has text, short of a gap.
+fn neighbour<'a>(lines: impl Iterator<Item = &'a Line>) -> &'a str {
+    let mut near = lines.take_while(|line| line.sign != Sign::Gap).filter(|line| line.sign != Sign::Removed);
+    near.find(|line| !line.text.trim().is_empty()).map_or("", |line| &line.text)
+}
+
+/// The extension, or the name if there is none, under any hidden folders: those hold what tools run by themselves.
+fn kind(path: &str) -> String {
+    let (folders, name) = path.rsplit_once('/').unwrap_or(("", path));
+    let hidden = folders.split('/').skip_while(|folder| !folder.starts_with('.'));
+    hidden.chain([&name[name.rfind('.').unwrap_or(0)..]]).collect::<Vec<_>>().join("/")
+}
+
+impl<'a> Shape<'a> {
+    fn of(file: &'a File, range: Range<usize>) -> Self {
+        let (block, kind) = (&file.lines[range.clone()], kind(&file.path));
+        let (removed, added) = sides(block);
+        if removed.len() == added.len() {
+            let pattern = |(old, new): (&Line, &Line)| {
+                let margin = if indent(&old.text) == indent(&new.text) { indent(&old.text).len() } else { 0 };
+                Edit::between(&old.text[margin..], &new.text[margin..]).pattern()
+            };
+            let mut patterns: Vec<Pattern> = removed.iter().zip(added).map(pattern).collect();
+            // Renaming a call does the same on whichever line, and however often.
+            if patterns.iter().all(|pattern| pattern.is_rename) {
+                patterns.sort();
+                patterns.dedup();
+            }
+            return Self::Edits { kind, patterns };
+        }
+        let indents = || block.iter().filter(|line| !line.text.is_empty()).map(|line| indent(&line.text));
+        let least = indents().min_by_key(|indent| indent.len()).unwrap_or_default();
+        let margin = if indents().all(|indent| indent.starts_with(least)) { least } else { "" };
+        let texts =
+            |lines: &'a [Line]| lines.iter().map(|it| it.text.get(margin.len()..).unwrap_or_default()).collect();
+        let around = [neighbour(file.lines[..range.start].iter().rev()), neighbour(file.lines[range.end..].iter())];
+        let depths = around.map(indent).map(|other| match (margin.strip_prefix(other), other.strip_prefix(margin)) {
+            (Some(""), _) => Depth::Same,
+            (Some(more), _) => Depth::Deeper(more.into()),
+            (_, Some(less)) => Depth::Shallower(less.into()),
+            (None, None) => Depth::Unlike(margin.into(), other.into()),
+        });
+        Self::Lines { kind, removed: texts(removed), added: texts(added), depths }
+    }
+}
+
+impl Hunk<'_> {
+    pub fn brief(&self) -> Brief {
+        let (before, block) = (&self.file.lines[..self.lines.start], &self.file.lines[self.lines.clone()]);
+        let short = |text| headline(text, LONGEST_LINE);
+        let (lines, above) = match self.shape {
+            Shape::File { .. } => (Vec::new(), None),
+            Shape::Edits { .. } => (sides(block).1.iter().map(|line| short(&line.text)).collect(), None),
+            Shape::Lines { .. } => (Vec::new(), Some(short(neighbour(before.iter().rev())))),
+        };
+        Brief { shape: digest(&self.shape), path: self.file.path.clone(), size: block.len(), lines, above }
+    }
+
+    /// The change in a few lines. The excerpt has all of it.
+    pub fn title(&self) -> Vec<String> {
+        let some = |lines: &[&str]| match lines {
+            [line] if !line.trim().is_empty() => line.trim().to_owned(),
+            _ => counted(lines.len(), "line"),
+        };
+        let lines = match &self.shape {
+            Shape::File { path, notes, .. } => vec![format!("{path}: {}", notes.join(", "))],
+            Shape::Edits { patterns, .. } if patterns.len() > 6 => vec![format!("makes {} edits", patterns.len())],
+            Shape::Edits { patterns, .. } => patterns.iter().map(Pattern::title).collect(),
+            Shape::Lines { removed, added, .. } => vec![match (&removed[..], &added[..]) {
+                ([], added) => format!("adds {}", some(added)),
+                (removed, []) => format!("removes {}", some(removed)),
+                (removed, added) => format!("replaces {} with {}", some(removed), some(added)),
+            }],
+        };
+        lines.iter().map(|line| headline(line, LONGEST_LINE)).collect()
+    }
+
+    pub fn excerpt(&self) -> Excerpt {
+        let (all, Range { start, end }) = (&self.file.lines, self.lines.clone());
+        let is_context = |line: &&Line| line.sign == Sign::Same;
+        let above = all[..start].iter().rev().take(CONTEXT).take_while(is_context).count();
+        let below = all[end..].iter().take(CONTEXT).take_while(is_context).count();
+        let mut excerpt = self.file.excerpt(start - above..end + below);
+        // A letter of another script can look just like the one that it replaces.
+        let unusual = |lines: &[Line]| -> usize {
+            lines.iter().map(|it| it.text.trim_end_matches(NO_NEWLINE).matches(|c: char| !c.is_ascii()).count()).sum()
+        };
+        let (removed, added) = sides(&all[start..end]);
+        if !self.file.is_whole && unusual(added) > unusual(removed) {
+            excerpt.notes.push("adds characters outside ASCII".into());
+        }
+        excerpt
+    }
+}
