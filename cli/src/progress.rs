@@ -145,6 +145,8 @@ pub fn closing_table(campaign: &Campaign, tasks: &[Task], results: Option<&Path>
             tasks.iter().map(|task| task.findings).sum::<u64>()
         ));
     } else if campaign.counts.contains_key(&Status::Success) {
-        say(format!("Read the patches: muster diff {name}\nApply them to local checkouts: muster apply {name}"));
+        say(format!(
+            "Read the patches: muster review {name}, or muster diff {name}\nApply them to local checkouts: muster apply {name}"
+        ));
     }
 }

@@ -164,6 +164,7 @@ pub async fn start_and_follow(
     let stop = signals::stop_token()?;
     let command = async |api: &Api| {
         start(api).await?;
+        crate::reviewing::announce(api, name);
         follow(api, name, &results, &stop, config.is_some()).await?;
         publishing::settle(api, name, &stop).await?;
         conclude(api, name, &results, &finish).await
