@@ -115,8 +115,8 @@ impl Results {
         let summary = json!({"campaign": campaign, "tasks": tasks.iter().map(with_folder).collect::<Value>()});
         write_whole(&self.folder.join("junit.xml"), muster_coordinator::junit(campaign, tasks).as_bytes())?;
         write_whole(&self.folder.join("summary.md"), muster_coordinator::markdown(campaign, tasks).as_bytes())?;
-        write_whole(&self.folder.join("report.html"), &api.report(&campaign.name).await?)?;
         write_whole(&self.folder.join("summary.json"), &pretty(&summary)?)?;
+        write_whole(&self.folder.join("report.html"), &api.report(&campaign.name).await?)?;
         Ok(summary)
     }
 }

@@ -1,5 +1,7 @@
 //! Gives a command a coordinator: the one that `--server` names, or the state folder's own.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, ensure};
 use muster_proto::config::{Config, secret};
 
@@ -65,7 +67,7 @@ pub async fn hosted<T>(config: &Config, pools: Option<Pools>, command: impl Asyn
         let (api, host) = local::open(config, pools).await?;
         let Some(mut host) = host else {
             match command(&api).await {
-                Err(error) if error.is::<Gone>() => tokio::time::sleep(std::time::Duration::from_millis(20)).await,
+                Err(error) if error.is::<Gone>() => tokio::time::sleep(Duration::from_millis(20)).await,
                 ended => return ended,
             }
             continue;
@@ -75,6 +77,10 @@ pub async fn hosted<T>(config: &Config, pools: Option<Pools>, command: impl Asyn
             error = host.failure() => return Err(error),
             ended = command(&api) => ended,
         };
+        if pools.is_some() && api.get("/v1/watched", &()).await.unwrap_or(false) {
+            // A page asks once a second, and should be left showing how it ended.
+            tokio::time::sleep(Duration::from_secs(2)).await;
+        }
         host.stop().await?;
         return ended;
     }

@@ -2,7 +2,7 @@
 
 const main = /** @type {HTMLElement} */ (document.querySelector("main"));
 const toast = /** @type {HTMLElement} */ (document.querySelector("#toast"));
-const OFFLINE = "Muster does not answer. Trying again…";
+const OFFLINE = "Muster does not answer. After a local run, muster ui serves the pages.";
 const asPage = { headers: { Accept: "text/html" } };
 
 /** What the server last sent for each element, which a person's own doings do not change.

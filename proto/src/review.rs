@@ -72,6 +72,8 @@ pub struct Excerpt {
     /// What the lines do not show, such as a rename or a mode.
     pub notes: Vec<String>,
     pub lines: Vec<Line>,
+    /// How many further lines it has. A list of groups shortens a long hunk; a group's own list does not.
+    pub left_out: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -71,6 +71,10 @@ fn example(Example { repo, hunk, .. }: &Example) {
         let runs = line.runs.iter().map(|run| (if run.changed { marked } else { plain }, run.text.as_str()));
         paint([(plain, margin.as_str())].into_iter().chain(runs));
     }
+    if hunk.left_out > 0 {
+        let text = format!("  {} not shown. `--show` prints all.", counted(hunk.left_out, "more line"));
+        paint([(Ink::Bold, text.as_str())]);
+    }
 }
 
 pub fn failures(name: &Name, groups: &[Failures]) {

@@ -77,17 +77,22 @@ impl Walk<'_> {
     /// Gives whether to go on.
     async fn ask(&self, api: &Api, group: &Group) -> Result<bool> {
         let reject = if group.has_agent { "r [note for the agent]" } else { "r" };
+        let mut is_cut = group.example.hunk.left_out > 0;
         let (verdict, words) = loop {
             prompt(&format!("a approve, {reject} reject, s skip, e every hunk, q quit: "));
             let Some(line) = self.answers.lock().await.recv().await else { return Ok(false) };
             match line.trim().split_once(' ').unwrap_or((line.trim(), "")) {
+                ("a", "") if is_cut => note("Only a part of it has been shown: `e` shows all."),
                 ("a", "") => break (Verdict::Approve, None),
                 ("r", words) => break (Verdict::Reject, Some(words.to_owned()).filter(|words| !words.is_empty())),
                 ("s", "") => {
                     self.skipped.borrow_mut().insert(group.id.clone());
                     return Ok(true);
                 }
-                ("e", "") => print::members(&members(api, self.name, &group.id).await?),
+                ("e", "") => {
+                    print::members(&members(api, self.name, &group.id).await?);
+                    is_cut = false;
+                }
                 ("q", "") => return Ok(false),
                 _ => note("That is none of the answers."),
             }

@@ -1,6 +1,6 @@
 //! Who is calling: a token, each with a name for the campaign's history, or a cookie that one was exchanged for.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, time::Instant};
 
 use axum::{
     extract::{Request, State},
@@ -114,6 +114,9 @@ pub async fn check_page(State(app): State<App>, request: Request, next: Next) ->
         if caller.is_some() && !request.method().is_safe() {
             from_own_page(headers)?;
         }
+    }
+    if caller.is_some() {
+        app.looked_at.send_replace(Some(Instant::now()));
     }
     admit(caller, request, next).await
 }

@@ -11,7 +11,7 @@ mod pages;
 mod publishing;
 mod reviewing;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
 use axum::{
     Extension, Json, Router,
@@ -32,6 +32,7 @@ use muster_proto::{
     spec::{LARGEST_REQUEST, Spec},
 };
 use secrecy::SecretString;
+use tokio::sync::watch;
 
 use self::openapi::Routes;
 use crate::{
@@ -49,6 +50,8 @@ struct App {
     settings: Arc<Settings>,
     tokens: Arc<auth::Tokens>,
     desk: Arc<Desk>,
+    /// When a page was last asked for.
+    looked_at: watch::Sender<Option<Instant>>,
 }
 
 pub fn router(coordinator: Handle, bus: Bus, settings: Arc<Settings>, token: SecretString) -> Result<Router, Unset> {
@@ -94,7 +97,8 @@ pub fn router(coordinator: Handle, bus: Bus, settings: Arc<Settings>, token: Sec
 
     let (router, document) = api.finish();
     let tokens = Arc::new(auth::Tokens::new(token, &settings.config)?);
-    let app = App { coordinator, desk: Arc::new(Desk::new(bus.clone())), bus, settings, tokens };
+    let desk = Arc::new(Desk::new(bus.clone()));
+    let app = App { coordinator, bus, settings, tokens, desk, looked_at: watch::Sender::default() };
     Ok(router
         .route_layer(middleware::from_fn_with_state(app.clone(), auth::check))
         .merge(pages::routes().route_layer(middleware::from_fn_with_state(app.clone(), auth::check_page)))

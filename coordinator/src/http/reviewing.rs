@@ -31,6 +31,7 @@ pub fn routes(api: &mut Routes) {
     api.post(path, "Approve, reject or reopen groups", rule).body::<Ruling>().gives::<Affected>();
     api.get(&format!("{path}/{{group}}"), "A group's hunks", members).query::<Window>().gives::<Members>();
     api.get("/v1/campaigns/{name}/report.html", "A report that needs no other file", report).gives_text("text/html");
+    api.get("/v1/watched", "Whether someone has had a page open in the last few seconds", watched).gives::<bool>();
 }
 
 /// The campaign's failures need no more than these.
@@ -83,4 +84,8 @@ async fn report(State(app): State<App>, Path(name): Path<Name>) -> Result<impl I
     let headers =
         [(CONTENT_TYPE, "text/html; charset=utf-8".into()), (CONTENT_SECURITY_POLICY, pages::report_policy())];
     Ok((headers, snapshot.report(all.totals(), &groups)?))
+}
+
+async fn watched(State(app): State<App>) -> Json<bool> {
+    Json(app.looked_at.borrow().is_some_and(|at| at.elapsed().as_secs() < 5))
 }

@@ -1,4 +1,4 @@
-//! What each repository cost, by when it ended. Places are in hundredths of the plot, from its top left.
+//! What each repository cost over all its runs, by when it ended.
 
 use jiff::Timestamp;
 use muster_proto::api::Task;
@@ -19,6 +19,7 @@ pub struct Chart {
     dots: Vec<Dot>,
 }
 
+/// Places are in hundredths of the plot, from its top left.
 #[derive(Serialize)]
 struct Dot {
     x: f64,
@@ -32,15 +33,15 @@ struct Dot {
 /// Absent until a task that spent something has ended.
 pub fn chart(tasks: &[Task]) -> Option<Chart> {
     // A task that a script solved counts, at no cost. One that was skipped before any work does not.
-    let worked = tasks.iter().filter(|task| task.tokens.total > 0 || task.files_changed > 0);
+    let worked = tasks.iter().filter(|task| task.tokens_all_runs > 0 || task.files_changed > 0);
     let mut ended: Vec<(Timestamp, &Task)> = worked.filter_map(|task| Some((task.finished_at?, task))).collect();
     ended.sort_by_key(|(at, _)| *at);
     let (from, to) = (ended.first()?.0, ended.last()?.0);
-    let in_usd = ended.iter().all(|it| it.1.cost_usd.is_some())
-        && ended.iter().any(|it| it.1.cost_usd > Some(Default::default()));
+    let in_usd = ended.iter().all(|it| it.1.cost_usd_all_runs.is_some())
+        && ended.iter().any(|it| it.1.cost_usd_all_runs > Some(Default::default()));
     let costs: Vec<f64> = ended
         .iter()
-        .map(|(_, task)| task.cost_usd.filter(|_| in_usd).map_or(task.tokens.total as f64, f64::from))
+        .map(|(_, task)| task.cost_usd_all_runs.filter(|_| in_usd).map_or(task.tokens_all_runs as f64, f64::from))
         .collect();
     let tasks_a_dot = ended.len().div_ceil(MOST_DOTS);
     let values: Vec<f64> = costs.chunks(tasks_a_dot).map(mean).collect();

@@ -22,6 +22,7 @@ use super::{
 
 const CAMPAIGNS_KEPT: usize = 8;
 const READS_AT_ONCE: usize = 32;
+const MOST_LINES_IN_A_LIST: usize = 300;
 
 /// By the patch's digest.
 type Known = Arc<HashMap<String, Briefs>>;
@@ -68,7 +69,7 @@ impl Desk {
     pub async fn members(&self, all: &Groups, id: &str, window: Window) -> Result<Option<Members>, bus::Error> {
         let Some(group) = all.find(id) else { return Ok(None) };
         let places = within(&group.hunks, window);
-        let mut shown = self.show(all, places).await?;
+        let mut shown = self.show(all, places, usize::MAX).await?;
         let examples = places.iter().filter_map(|place| Some(all.example(group, *place, shown.remove(place)?.1)));
         let examples = examples.collect();
         Ok(self.views(all, std::slice::from_ref(group)).await?.pop().map(|group| Members { group, examples }))
@@ -76,7 +77,7 @@ impl Desk {
 
     async fn views(&self, all: &Groups, groups: &[Group]) -> Result<Vec<review::Group>, bus::Error> {
         let places: Vec<Place> = groups.iter().map(|group| all.example_of(group)).collect();
-        let mut shown = self.show(all, &places).await?;
+        let mut shown = self.show(all, &places, MOST_LINES_IN_A_LIST).await?;
         let view = |(group, place)| {
             let (title, excerpt) = shown.remove(&place)?;
             Some(all.view(group, title, all.example(group, place, excerpt)))
@@ -85,7 +86,12 @@ impl Desk {
     }
 
     /// Each hunk's title and lines.
-    async fn show(&self, all: &Groups, places: &[Place]) -> Result<HashMap<Place, (Vec<String>, Excerpt)>, bus::Error> {
+    async fn show(
+        &self,
+        all: &Groups,
+        places: &[Place],
+        most_lines: usize,
+    ) -> Result<HashMap<Place, (Vec<String>, Excerpt)>, bus::Error> {
         let mut by_patch: BTreeMap<usize, Vec<Place>> = BTreeMap::new();
         places.iter().for_each(|place| by_patch.entry(place.0).or_default().push(*place));
         let reads = stream::iter(by_patch).map(|(patch, places)| {
@@ -93,7 +99,8 @@ impl Desk {
             self.read(&all.scope, patch.run.clone(), patch.verdicts.patch.clone(), move |text| {
                 let files = diff::parse(text);
                 let hunks = shape::hunks(&files);
-                let shown = |place: Place| hunks.get(place.1).map(|hunk| (place, (hunk.title(), hunk.excerpt())));
+                let shown =
+                    |place: Place| hunks.get(place.1).map(|hunk| (place, (hunk.title(), hunk.excerpt(most_lines))));
                 places.into_iter().filter_map(shown).collect::<Vec<_>>()
             })
         });

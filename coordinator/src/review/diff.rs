@@ -119,7 +119,7 @@ impl File {
     pub fn excerpt(&self, range: Range<usize>) -> Excerpt {
         let stretches = self.lines[range].chunk_by(|a, b| a.is_changed() == b.is_changed());
         let lines = stretches.flat_map(highlight).skip_while(|line| line.sign == Sign::Gap).collect();
-        Excerpt { path: self.path.clone(), notes: self.notes.clone(), lines }
+        Excerpt { path: self.path.clone(), notes: self.notes.clone(), lines, left_out: 0 }
     }
 }
 

@@ -39,7 +39,7 @@ pub fn group(tasks: &[Task]) -> Vec<Failures> {
         };
         if let Some(reason) = task.reason.filter(is_failure) {
             let error = normalise(task.detail.as_deref().unwrap_or_default(), &task.source);
-alike.entry((reason, error)).or_default().push(task);
+            alike.entry((reason, error)).or_default().push(task);
         }
     }
     let group = |((reason, error), tasks): ((Reason, String), Vec<&Task>)| Failures {
@@ -68,7 +68,8 @@ pub fn telling_line(detail: &str) -> String {
 pub(super) fn normalise(detail: &str, repo: &Repo) -> String {
     let line = telling_line(detail);
     let line = PARTICULARS.replace_all(&line, "…");
-    let is_its_name = |word: &str| word.len() > 1 && [Some(repo.short_name()), repo.git_ref.as_deref()].contains(&Some(word));
+    let is_its_name =
+        |word: &str| word.len() > 1 && [Some(repo.short_name()), repo.git_ref.as_deref()].contains(&Some(word));
     let unnamed = |word: &Captures| if is_its_name(&word[0]) { "…".into() } else { word[0].to_owned() };
     headline(&WORDS.replace_all(&line, unnamed), 200)
 }

@@ -23,7 +23,10 @@ use muster_proto::{
 };
 use serde::{Deserialize, Serialize};
 
-pub use self::{desk::Desk, groups::Groups, groups::count_groups};
+pub use self::{
+    desk::Desk,
+    groups::{Groups, count_groups},
+};
 use crate::{
     core::{Core, Mode, Refusal},
     state::{Task, TaskKey},
@@ -149,9 +152,8 @@ impl Core {
         let keys: Vec<TaskKey> = changed.iter().map(|(key, _)| key.clone()).collect();
         let verb = if note.is_some() { "sent back" } else { verdict.past_tense() };
         self.record(name, by, format!("{verb} {} in {}", counted(tickets.len(), "group"), self.describe(&keys)));
-        match note {
-            Some(note) => self.give_work(name, |core| core.send_back(name, changed, &note, by))?,
-            None => keys.iter().for_each(|key| self.offer_result(key)),
+        if let Some(note) = note {
+            self.give_work(name, |core| core.send_back(name, changed, &note, by))?;
         }
         Ok(keys.len())
     }

@@ -160,12 +160,14 @@ impl Hunk<'_> {
         lines.iter().map(|line| headline(line, LONGEST_LINE)).collect()
     }
 
-    pub fn excerpt(&self) -> Excerpt {
+    pub fn excerpt(&self, most_lines: usize) -> Excerpt {
         let (all, Range { start, end }) = (&self.file.lines, self.lines.clone());
         let is_context = |line: &&Line| line.sign == Sign::Same;
         let above = all[..start].iter().rev().take(CONTEXT).take_while(is_context).count();
         let below = all[end..].iter().take(CONTEXT).take_while(is_context).count();
-        let mut excerpt = self.file.excerpt(start - above..end + below);
+        let left_out = (end - start).saturating_sub(most_lines);
+        let last = if left_out > 0 { end - left_out } else { end + below };
+        let mut excerpt = Excerpt { left_out, ..self.file.excerpt(start - above..last) };
         // A letter of another script can look just like the one that it replaces.
         let unusual = |lines: &[Line]| -> usize {
             lines.iter().map(|it| it.text.trim_end_matches(NO_NEWLINE).matches(|c: char| !c.is_ascii()).count()).sum()

@@ -137,7 +137,7 @@ fn files_modes_renames_links_and_binaries_are_hunks_of_their_own() {
 #[test]
 fn an_excerpt_marks_what_differs_and_warns_of_lookalikes() {
     let files = diff::parse(patch("a.py", " --- a\n-  f(a)\n+\tf(\u{430})\n+x ").as_bytes());
-    let excerpt = shape::hunks(&files)[0].excerpt();
+    let excerpt = shape::hunks(&files)[0].excerpt(usize::MAX);
     let lines = excerpt.lines.iter().map(|line| {
         let runs = line.runs.iter().map(|run| if run.changed { format!("[{}]", run.text) } else { run.text.clone() });
         (line.sign, line.number, runs.collect::<String>())
@@ -196,7 +196,7 @@ fn any_bytes_can_be_read_and_every_changed_line_is_in_one_hunk() {
     for _ in 0..3000 {
         let patch: String = (0..random.usize(..14)).map(|_| parts[random.usize(..parts.len())]).collect();
         let files = diff::parse(patch.as_bytes());
-        let shown = shape::hunks(&files).into_iter().flat_map(|hunk| hunk.excerpt().lines);
+        let shown = shape::hunks(&files).into_iter().flat_map(|hunk| hunk.excerpt(usize::MAX).lines);
         let changed = files.iter().flat_map(|file| &file.lines).filter(|line| line.is_changed());
         assert_eq!(shown.filter(|line| line.sign != Sign::Same).count(), changed.count(), "{patch}");
     }
@@ -209,7 +209,7 @@ fn an_error_loses_its_paths_numbers_and_colours_and_keeps_its_names() {
         "`verify` exited 2: make\nmain.c:3:9: error: expected 2 arguments at 0x7ffe",
         "`verify` exited 1: grep -q new a\n",
         "fatal: repository 'https://git.example.com/acme/api.git' not found",
-"error: pay-api needs pay",
+        "error: pay-api needs pay",
     ];
     assert_eq!(
         details.map(|detail| normalise(detail, &"../pay-api.git".to_owned().into())),
@@ -218,7 +218,7 @@ fn an_error_loses_its_paths_numbers_and_colours_and_keeps_its_names() {
             "…: error: expected … arguments at …",
             "`verify` exited …: grep -q new a",
             "fatal: repository '…' not found",
-"error: … needs pay",
+            "error: … needs pay",
         ]
     );
 }

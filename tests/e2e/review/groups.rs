@@ -135,3 +135,38 @@ fn failures_are_grouped_and_no_escape_sequence_reaches_the_terminal() {
         assert!(!["\x1b]", "\x1b[2J", "\x07", "\u{202e}"].iter().any(|it| screen.contains(it)), "{screen:?}");
     }
 }
+
+#[test]
+fn a_patch_from_an_older_store_and_a_reused_one_can_be_approved() {
+    let old = Project::default();
+    old.sh(&format!("tar xzf {}/tests/fixtures/store-1.tar.gz", env!("CARGO_MANIFEST_DIR")));
+    let reusing = Project::with_repos(["x"]);
+    for name in ["first", "c"] {
+        reusing.campaign(json!({"name": name, "script": "echo new > a", "verify": "true"}));
+        reusing.run().exits(0);
+    }
+    assert!(reusing.task("x")["reused_from"].is_string());
+    for (project, repo) in [(old, "https://git.example.com/large"), (reusing, "x")] {
+        project.muster(&format!("review c --approve {}", tickets(&project).join(" "))).exits(0);
+        assert_eq!(approved(&project), [repo]);
+    }
+}
+
+#[test]
+fn a_long_hunk_is_shortened_in_the_list_and_approved_only_where_it_is_whole() {
+    let mut fleet = Fleet::start(Project::with_repos(["x"]));
+    fleet.add_worker(1);
+    let project = &fleet.project;
+    project.campaign(json!({"script": "seq 400 >> a; echo last-line >> a"}));
+    project.run().exits(0);
+    let pages = ["".to_owned(), format!("/{}", text(&review(project)["groups"][0]["id"]))];
+    let pages = pages.map(|rest| fleet.http("GET", &format!("/campaigns/c/review{rest}"), TOKEN, None).1);
+    assert_eq!(
+        pages.map(|page| [page.contains("last-line"), page.contains("actions/approve")]),
+        [[false; 2], [true; 2]]
+    );
+    assert_has(&at_a_terminal(project, "review c", "a\nq\n"), "101 more lines not shown");
+    assert_eq!(approved(project), [""; 0]);
+    assert_has(&at_a_terminal(project, "review c", "e\na\n"), "last-line");
+    assert_eq!(approved(project), ["x"]);
+}

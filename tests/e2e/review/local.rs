@@ -57,7 +57,7 @@ fn with_work_muster_ui_runs_what_the_page_sends_back() {
 }
 
 #[test]
-fn the_page_of_one_campaigns_run_starts_no_work_for_another() {
+fn the_pages_of_a_run_show_its_end_and_start_no_work_for_another_campaign() {
     let model = Model::start(|call| Reply { held: call.repo == "x", ..careless(call) });
     let project = agents(&["asks", "x"], &model);
     project.write("other.yaml", project.read("campaign.yaml").replace("\"c\"", "\"other\""));
@@ -78,7 +78,11 @@ fn the_page_of_one_campaigns_run_starts_no_work_for_another() {
     let answer = |number| format!("task={}&question={}-{number}", text(&task["task_id"]), text(&task["run_id"]));
     let pressed = [press("allow", &answer(7)), press("allow", &answer(1)), press("resume", "")];
     assert_eq!(pressed, ["409", "303", "303"]);
+    let browser = Browser::start();
+    browser.open(&format!("{url}/campaigns/c#token={token}"));
+    browser.wait_for("#progress li", &["1 running"]);
     model.release();
     run.wait().exits(0);
+    browser.wait_for("#progress li", &["1 success"]);
     assert_eq!((other()["campaign"]["counts"].take(), model.count()), (json!({"pending": 1}), 3));
 }

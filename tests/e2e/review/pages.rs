@@ -79,20 +79,16 @@ fn a_person_signs_in_watches_a_campaign_finish_answers_a_task_and_reviews_by_key
 #[test]
 fn buttons_pause_resume_cancel_and_retry_and_the_table_pages_and_filters() {
     let project = Project::with_repos(["x"]);
-    let gone = (0..150).map(|number| format!("repos/x@{number}"));
-    let repos: Vec<_> = gone
-        .enumerate()
-        .map(|(number, name)| json!({"url": "repos/x", "ref": format!("r{number}"), "name": name}))
-        .collect();
-    project.campaign(json!({"script": "true", "repos": repos}));
+    let repo = |number| json!({"url": "repos/x", "ref": format!("r{number}")});
+    project.campaign(json!({"script": "true", "repos": (0..150).map(repo).collect::<Vec<_>>()}));
     let mut fleet = Fleet::start(project);
     fleet.project.muster("run campaign.yaml --detach").exits(0);
     let browser = signed_in(&fleet, "/campaigns/c");
     browser.wait_for(".notice", &["No worker is taking tasks."]);
     browser.click("[rel=next]");
     browser.wait_for(".pager span", &["101–150 of 150"]);
-    browser.fill("[name=q]", "X@149\n");
-    browser.wait_for("#tasks .name", &["repos/x@149@r149"]);
+    browser.fill("[name=q]", "X@R149\n");
+    browser.wait_for("#tasks .name", &["repos/x@r149"]);
 
     for (action, state) in [("pause", "paused"), ("resume", "running")] {
         browser.click(&format!("[formaction$={action}]"));
@@ -103,11 +99,11 @@ fn buttons_pause_resume_cancel_and_retry_and_the_table_pages_and_filters() {
     browser.wait_for("#progress li", &["150 cancelled"]);
 
     fleet.add_worker(2);
-    fleet.project.muster("retry c repos/x@7 repos/x@8").exits(1);
+    fleet.project.muster("retry c repos/x@r7 repos/x@r8").exits(1);
     browser.click("#search a");
     browser.wait_for("#failures summary :is(b, .badge)", &["2", "ref not found"]);
     browser.click("#failures a.button");
-    browser.wait_for("#tasks .name", &["repos/x@7@r7", "repos/x@8@r8"]);
+    browser.wait_for("#tasks .name", &["repos/x@r7", "repos/x@r8"]);
     fleet.project.sh("cd repos/x; git branch r7");
     browser.click("#failures button");
     browser.wait_for("#progress li", &["1 skipped", "1 failed", "148 cancelled"]);
@@ -165,4 +161,25 @@ fn a_run_and_the_report_show_what_happened_and_markup_stays_text() {
     browser.click("[formaction$=retry]");
     browser.wait_for("#state .badge", &["failed"]);
     assert_has(&browser.texts(".notice")[0], "This is an earlier run.");
+}
+
+#[test]
+fn a_campaign_that_learns_shows_its_recipes_and_what_made_each_patch() {
+    let model = Model::start(|call| match call.step {
+        _ if call.body["tools"].to_string().contains("submit_recipe") => {
+            Reply::tool("submit_recipe", json!({"script": "#!/bin/sh\nsed -i s/old/new/ a"}))
+        }
+        0 => Reply { output_tokens: Some(3000), ..Reply::shell("echo new > a") },
+        _ => Reply::done(),
+    });
+    let project = Project::numbered(10);
+    let learn = json!({"examples": 2, "audit": 0});
+    use_agent(&project, &model, json!({"only_if": "grep old a", "verify": "grep new a", "learn": learn}));
+    project.run().exits(0);
+    let browser = Browser::start();
+    browser.open(&format!("file://{}/muster-out/c/report.html", project.path().display()));
+    assert_eq!(browser.texts("#recipes td:not(.wide)"), ["1", "admitted", "8"]);
+    let mut made = browser.texts("#tasks .detail");
+    made.sort();
+    assert_eq!(made, [vec!["by agent"; 2], vec!["by recipe"; 8]].concat());
 }
