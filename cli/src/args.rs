@@ -161,6 +161,8 @@ pub enum Command {
         #[arg(long, value_name = "ADDR")]
         listen: Option<String>,
     },
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
     #[command(hide = true)]
     PrivateNats { parent: i32, program: PathBuf, config: PathBuf },
 }

@@ -29,7 +29,7 @@ mod timeline;
 use std::{io::IsTerminal, process::ExitCode};
 
 use anyhow::Result;
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use muster_proto::{
     api::{Approval, Selection},
     units::Blob,
@@ -119,6 +119,12 @@ async fn dispatch(global: &Global, command: Command) -> Result<Exit> {
         Command::Reviewing(command) => Box::pin(reviewing::dispatch(global, command)).await,
         Command::Coordinator { nats, listen } => services::coordinator(global, &nats, &listen).await,
         Command::Worker { nats, pools, listen } => services::worker(global, &nats, pools, listen).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "muster", &mut script);
+            output::raw(&script);
+            Ok(Exit::Good)
+        }
         Command::PrivateNats { .. } => Ok(Exit::BadSetup),
     }
 }

@@ -32,7 +32,7 @@ use crate::{
     webhooks::Receiver,
 };
 
-const LEASE: Duration = Duration::from_secs(5);
+const LEASE: Duration = Duration::from_secs(3);
 const RENEW: Duration = Duration::from_secs(1);
 const LARGEST_BATCH: usize = 256;
 
@@ -241,7 +241,7 @@ impl Driver {
         }
         // The snapshot makes the next start quick. Without NATS, the lease just runs out.
         let last = Batch { resigned: true, ..core.take_batch(journal.length > 100) };
-        tokio::time::timeout(LEASE, journal.write(&last)).await.unwrap_or(Ok(()))
+        tokio::time::timeout(LEASE * 2, journal.write(&last)).await.unwrap_or(Ok(()))
     }
 
     async fn send(&mut self, core: &mut Core) -> Result<(), bus::Error> {

@@ -1,6 +1,7 @@
 //! What crosses the wire or is stored, and the NATS layout that carries it.
 
 pub mod api;
+mod ask;
 pub mod bus;
 pub mod config;
 pub mod event;

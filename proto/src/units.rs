@@ -57,7 +57,9 @@ impl Size {
 impl TryFrom<String> for Size {
     type Error = String;
     fn try_from(text: String) -> Result<Self, String> {
-        match text.parse::<bytesize::ByteSize>() {
+        // As Docker reads it: `2g` is 2GiB.
+        let binary = if text.trim().ends_with(['k', 'm', 'g', 't', 'K', 'M', 'G', 'T']) { "iB" } else { "" };
+        match format!("{}{binary}", text.trim()).parse::<bytesize::ByteSize>() {
             Ok(size) if (1 << 20..=1 << 50).contains(&size.0) => Ok(Self(size.0)),
             _ => Err(format!("`{text}` is not a size from 1MiB to 1PiB; write it like `512MiB` or `4GiB`")),
         }

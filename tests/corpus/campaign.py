@@ -45,7 +45,7 @@ def main(folder: str, name: str, image: str, run_time: str, size: str = "") -> N
         "sandbox": {"image": image, "memory": "1GiB", "env": {"SCOPE": " ".join(PATHSPECS)}},
         "files": files,
         "protect": PROTECTED,
-        # The tests are protected, and the guard takes tinydb's inner function `test` for one.
+        # The tests are protected already.
         "allow": ["removing_tests"],
         "only_if": shlex.join(only_if),
         "baseline": "python3 /muster/files/own_tests.py",

@@ -206,3 +206,12 @@ fn a_baseline_that_a_cap_killed_or_that_fails_everywhere_is_not_a_quiet_skip() {
     project.muster("run campaign.yaml --limit 1").exits(1);
     assert_eq!(project.endings(), json!({"r000": "baseline_error"}));
 }
+
+#[test]
+fn the_utcnow_example_passes_by_script_and_by_its_recorded_agent() {
+    let project = Project::example("utcnow", muster_testkit::PYTHON);
+    project.muster("run script.yaml --out muster-out/c").exits(0);
+    let expected = json!({"billing": "success", "clock": "success", "docs": "not_applicable", "reports": "success"});
+    assert_eq!(project.endings(), expected);
+    project.muster("replay utcnow --from recording --spec agent.yaml").exits(0);
+}

@@ -115,3 +115,30 @@ fn files_as_windows_saves_them_mean_the_same() {
     project.write("campaign.yaml", b"name: caf\xe9");
     assert_has(&project.run().exits(2).stderr, "campaign.yaml is not UTF-8 text");
 }
+
+#[test]
+fn lists_sizes_and_times_as_people_type_them_mean_the_same() {
+    let project = Project::with_repos(["x", "y"]);
+    let run = |list: &str, memory: &str, timeout: &str| {
+        let script = json!({"run": "echo new > a", "timeout": timeout});
+        project.campaign(json!({"repos": [{"file": list}], "sandbox": {"memory": memory}, "script": script}));
+        project.run()
+    };
+    project.write("clean.txt", "repos/x\nrepos/y\n");
+    run("clean.txt", "2GiB", "90m").exits(0);
+    project.write("typed.txt", "\u{feff}# ours\r\n\r\n  repos/x/  # the first\r\n\trepos/y \r\n./repos/x");
+    project.write(
+        "export.csv",
+        "Repositories, May\r\n\r\nName;Clone URL;Stars\r\nx;repos/x;1,5\r\n\"y\";\"repos/y\";\r\n;;\r\n",
+    );
+    for (list, memory, timeout) in [("typed.txt", "2g", "1h30m"), ("export.csv", "2048 Mi", "1h 30min")] {
+        assert_has(&run(list, memory, timeout).exits(0).stderr, "Results that stand: 2.");
+    }
+    for (line, cause) in
+        [("acme/api", "write its whole address"), ("git@h:acme/api.git main", "one address on each line")]
+    {
+        project.write("bad.txt", format!("repos/x\n{line}\n"));
+        let error = run("bad.txt", "2g", "90m").exits(2).stderr;
+        assert!(error.contains("bad.txt:2: ") && error.contains(cause), "{error}");
+    }
+}

@@ -36,3 +36,17 @@ fn findings_cite_real_lines_merge_into_reports_and_feed_the_next_campaign() {
     project.run().exits(0);
     assert_eq!(project.endings(), json!({"found": "success"}));
 }
+
+#[test]
+fn the_audit_example_reports_what_the_first_prompt_shows() {
+    let project = Project::example("audit", muster_testkit::PYTHON);
+    let finding = json!({"path": "orders.py", "first_line": 5, "last_line": 5, "severity": "error", "title": "SQL", "detail": ""});
+    let model = Model::start(move |call| match call.news.concat().contains("orders.py:5:    return db.execute(f") {
+        true => Reply::tool("report_finding", finding.clone()),
+        false => Reply::done(),
+    });
+    project.write("muster.toml", model.config());
+    project.muster("run campaign.yaml --out muster-out/c").exits(0);
+    assert_eq!(project.endings(), json!({"orders": "success", "users": "success", "handbook": "not_applicable"}));
+    assert_has(&project.read("muster-out/c/findings.csv"), "repos/orders,orders.py,5,5,error,SQL");
+}

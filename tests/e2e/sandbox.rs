@@ -78,3 +78,20 @@ fn a_checkout_that_does_not_fit_says_so() {
     assert_has(&project.run().exits(1).stdout, "raise `sandbox.disk`");
     assert_eq!(project.task("x")["detail"], "the sandbox's disk cap is reached");
 }
+
+#[test]
+fn a_shared_scan_sandbox_keeps_nothing_of_the_last_repository_and_does_no_other_work() {
+    let project = Project::numbered(6);
+    project.sh("cd repos/r004; echo wanted > a; git commit -qam wanted");
+    let left = "test -e /tmp/left -o -e ~/left -o -e left -o -e /dev/shm/left && exit 9; pgrep sleep && exit 9";
+    let leave = "touch /tmp/left ~/left left /dev/shm/left; sleep 99 &";
+    let show = "readlink /proc/self/ns/pid; cut -d' ' -f22 /proc/1/stat";
+    project.campaign(json!({"only_if": format!("{left}; {leave} {show}; grep -q wanted a"), "script": format!("{show}; echo new > a")}));
+    project.muster("run campaign.yaml --slots 1").exits(0);
+    let sandboxes =
+        |name: &str| project.events(name, "ran").iter().map(|ran| ran["output"].clone()).collect::<Vec<_>>();
+    let (first, wanted) = (sandboxes("r000"), sandboxes("r004"));
+    assert_eq!([sandboxes("r001"), sandboxes("r002")], [first.clone(), first]);
+    assert_ne!(wanted[0], wanted[1]);
+    assert_eq!(project.summary()["campaign"]["counts"], json!({"success": 1, "skipped": 5}));
+}

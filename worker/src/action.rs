@@ -14,7 +14,6 @@ use muster_proto::{
 use crate::{
     agent::{Action, prompt},
     guard, learn,
-    link::ask,
     run::{Run, Stop},
     survey::{matches, survey},
     tools,
@@ -32,11 +31,8 @@ impl Run<'_> {
             Action::Prepare(_) => workspace.prepare(agent).await,
             Action::Script => workspace.script(agent).await,
             Action::Recipe(recipe) => workspace.apply_recipe(agent, &recipe).await,
-            Action::Scan => {
-                workspace.scan(agent).await?;
-                self.defer().await
-            }
-            Action::Defer => self.defer().await,
+            Action::Scan => workspace.scan(agent).await.map(|found| self.defer(&found)),
+            Action::Defer => matches(context, workspace.sandbox(agent).await?).await.map(|found| self.defer(&found)),
             Action::Introduce(more) => {
                 let (learned, own) =
                     (learn::for_agent(context).await?, survey(context, workspace.sandbox(agent).await?).await?);
@@ -71,10 +67,9 @@ impl Run<'_> {
         }
     }
 
-    async fn defer(&mut self) -> Result<Event, Stop> {
-        let sketch = learn::sketch(&matches(self.context, self.workspace.sandbox(&self.agent).await?).await?);
+    fn defer(&self, matches: &str) -> Event {
         let tried = self.agent.recipes.keys().max().copied().unwrap_or(0);
-        Ok(self.finished(None, Patch::default(), Some(Learned::Waits { sketch, tried })))
+        self.finished(None, Patch::default(), Some(Learned::Waits { sketch: learn::sketch(matches), tried }))
     }
 
     async fn profile(&mut self) -> Result<Event, Stop> {
@@ -125,7 +120,7 @@ impl Run<'_> {
             profile: self.agent.profile,
             fingerprint: fingerprint.clone(),
         };
-        Ok(Event::Fetched { base_commit, fingerprint, image_id: image.id.clone(), equal: ask(context.bus, pin).await? })
+        Ok(Event::Fetched { base_commit, fingerprint, image_id: image.id.clone(), equal: context.bus.ask(pin).await? })
     }
 
     /// Nothing if the earlier run's log has been deleted.

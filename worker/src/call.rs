@@ -12,7 +12,6 @@ use muster_proto::{
 
 use crate::{
     agent::Agent,
-    link::ask,
     metrics,
     model::{Attempt, Client, Fault, Kind, Prompt, Request},
     run::{Context, Stop},
@@ -156,7 +155,8 @@ impl<'a> Caller<'a> {
         let call = *self.unsent.insert(CallId { epoch: task.hold.epoch, number: self.calls });
         let output_wanted = client.output_wanted(input_estimate);
         loop {
-            match ask(bus, WantPermit { run: task.hold.run.clone(), call, input_bound, input_estimate, output_wanted })
+            match bus
+                .ask(WantPermit { run: task.hold.run.clone(), call, input_bound, input_estimate, output_wanted })
                 .await?
             {
                 Decision::Granted(permit) => return Ok(permit),
@@ -189,7 +189,7 @@ impl<'a> Caller<'a> {
 
     async fn report(&mut self, settlement: Settlement) -> Result<(), bus::Error> {
         let (run, signal) = (self.context.task.hold.run.clone(), std::mem::take(&mut self.signal));
-        self.rejections = ask(self.context.bus, Settle { run, settlement, signal }).await?;
+        self.rejections = self.context.bus.ask(Settle { run, settlement, signal }).await?;
         Ok(())
     }
 }

@@ -13,7 +13,7 @@ fn pattern(source: &str) -> Regex {
 
 static TEST: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
-        r"^\s*((async )?def test|func Test|#\[(\w+::)?test\b|@(Parameterized)?Test\b|\[(Test|Fact|Theory)\b|(it|test)(\.each)?\s*[(`]|it ['\x22])",
+        r"^\s*((async )?def test(\w|\((self|\)))|func Test|#\[(\w+::)?test\b|@(Parameterized)?Test\b|\[(Test|Fact|Theory)\b|(it|test)(\.each)?\s*[(`]|it ['\x22])",
     )
 });
 static SKIP: LazyLock<Regex> = LazyLock::new(|| {

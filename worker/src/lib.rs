@@ -8,7 +8,6 @@ mod clock;
 mod egress;
 mod guard;
 mod learn;
-mod link;
 mod metrics;
 pub mod model;
 mod run;

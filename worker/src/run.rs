@@ -21,7 +21,6 @@ use crate::{
     agent::{Action, Agent, Next},
     call::Caller,
     clock::Clock,
-    link::ask,
     sandbox::Image,
     service::Control,
     workspace::Workspace,
@@ -134,12 +133,12 @@ impl Run<'_> {
                 Next::Report(outcome) => {
                     tracing::info!(status = %outcome.status(), "finished");
                     drop(self.workspace);
-                    return accepted(ask(bus, Finish { hold: task.hold.clone(), outcome }).await?);
+                    return accepted(bus.ask(Finish { hold: task.hold.clone(), outcome }).await?);
                 }
                 Next::Wait(block) => {
                     self.record(Event::Released { why: "it waits for a person".into() }).await?;
                     return accepted(
-                        ask(bus, Leave { hold: task.hold.clone(), pause: None, block: Some(block) }).await?,
+                        bus.ask(Leave { hold: task.hold.clone(), pause: None, block: Some(block) }).await?,
                     );
                 }
                 Next::Fail(failure) => Err(Stop::Fail(failure)),
@@ -173,7 +172,7 @@ impl Run<'_> {
                 Stop::Bus(error) => return Err(error),
                 Stop::Leave(why, pause) => {
                     self.record(Event::Released { why }).await?;
-                    return accepted(ask(bus, Leave { hold: task.hold.clone(), pause, block: None }).await?);
+                    return accepted(bus.ask(Leave { hold: task.hold.clone(), pause, block: None }).await?);
                 }
                 Stop::SandboxLost(error) => Event::SandboxLost { error },
                 Stop::Disk(error) => self.failed(Failure::new(Reason::FetchFailed, error)).await,

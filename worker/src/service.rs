@@ -30,13 +30,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::Instrument;
 
 use crate::{
-    Engine, Gateway, SandboxError,
-    egress::Pass,
-    link::{ask, ask_once},
-    metrics,
-    model::Client,
-    run::Run,
-    tools::mcp,
+    Engine, Gateway, SandboxError, egress::Pass, metrics, model::Client, run::Run, sandbox::Scanners, tools::mcp,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -71,6 +65,7 @@ pub struct Worker {
     pub(crate) id: String,
     pub(crate) engine: Engine,
     pub(crate) cache: Cache,
+    pub(crate) scanners: Scanners,
     pub(crate) gateway: Arc<Gateway>,
     /// A model whose key is missing keeps the reason, for the campaign that wants it.
     pub(crate) models: BTreeMap<String, Result<Client, String>>,
@@ -124,6 +119,7 @@ impl Worker {
             cache_size: config.cache_size.0,
             engine,
             fault: watch::Sender::default(),
+            scanners: Scanners::default(),
             runs: watch::Sender::default(),
             works: Mutex::default(),
         })
@@ -148,7 +144,7 @@ impl Worker {
             _ = async { tokio::join!(worker.watch_health(), worker.trim_cache()) } => Ok(()),
         };
         let goodbye = worker.heartbeat(true, true);
-        let _ = tokio::join!(ask_once(&bus, &goodbye), worker.engine.clean_up());
+        let _ = tokio::join!(bus.ask_once(&goodbye), worker.engine.clean_up());
         Ok(ended?)
     }
 
@@ -186,7 +182,7 @@ impl Worker {
     async fn take(&self, bus: &Bus, message: &Message, drain: &CancellationToken) -> Result<(), bus::Error> {
         let queued: Queued = bus.unpack(message.headers.as_ref(), &message.payload).await?;
         let delivery = message.info().map_err(bus::Error::nats)?.delivered.unsigned_abs();
-        match ask(bus, Claim { queued, worker: self.id.clone(), delivery }).await? {
+        match bus.ask(Claim { queued, worker: self.id.clone(), delivery }).await? {
             Claimed::Stale => {}
             Claimed::Superseded => return Ok(()),
             Claimed::Go(task) => {
@@ -212,7 +208,7 @@ impl Worker {
         if works.len() >= 16 {
             works.retain(|_, work| Arc::strong_count(work) > 1);
         }
-        let work = ask(bus, GetWork { campaign: task.campaign.clone(), fingerprint: task.fingerprint.clone() }).await?;
+        let work = bus.ask(GetWork { campaign: task.campaign.clone(), fingerprint: task.fingerprint.clone() }).await?;
         works.extend(work.clone().map(|work| (task.fingerprint.clone(), work)));
         Ok(work)
     }
@@ -239,7 +235,7 @@ impl Worker {
     /// Ends only if the coordinator speaks a newer format.
     async fn beat(&self, bus: &Bus, drain: &CancellationToken) -> bus::Error {
         loop {
-            let pause = match ask_once(bus, &self.heartbeat(drain.is_cancelled(), false)).await {
+            let pause = match bus.ask_once(&self.heartbeat(drain.is_cancelled(), false)).await {
                 Ok(orders) => {
                     let runs = self.runs.borrow();
                     orders.abandon.iter().filter_map(|hold| runs.get(hold)).for_each(|run| run.abandon.cancel());
@@ -266,6 +262,7 @@ impl Worker {
     async fn watch_health(&self) {
         for round in 0_u64.. {
             sleep(Duration::from_secs(2)).await;
+            self.scanners.expire().await;
             if self.check_health().await.is_none() && round % 5 == 0 {
                 self.engine.sweep().await;
             }

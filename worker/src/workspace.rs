@@ -6,6 +6,7 @@ use muster_executor::protocol::{NO_FOLDER, Request};
 use muster_git::{Checkout, Patch, Snapshot};
 use muster_proto::{
     event::{Changes, Event},
+    ids::digest,
     phase::{Command, Phase},
     status::{Cause, Failure, Reason},
     text::shorten,
@@ -17,6 +18,7 @@ use crate::{
     metrics,
     run::{Context, Stop},
     sandbox::{Extras, Output, Sandbox},
+    survey::matches,
 };
 
 pub struct Workspace<'a> {
@@ -39,6 +41,10 @@ struct Refused {
 }
 
 impl Refused {
+    fn could_not_run(&self) -> bool {
+        self.hit_a_cap || matches!(self.exit, Some(126 | 127))
+    }
+
     fn because(self, reason: Reason) -> Failure {
         Failure::new(if self.exit.is_some() { reason } else { Reason::PhaseTimeout }, self.detail)
     }
@@ -87,7 +93,11 @@ impl<'a> Workspace<'a> {
     async fn open(&mut self, checkout: &Checkout) -> Result<Result<Sandbox, Failure>, Stop> {
         let Context { worker, work, task, .. } = self.context;
         let image = self.context.image().await?;
-        let mut sandbox = Box::pin(worker.engine.start(&image, work, &task.hold.run)).await?;
+        self.fill(Box::pin(worker.engine.start(&image, work, &task.hold.run)).await?, checkout).await
+    }
+
+    async fn fill(&mut self, mut sandbox: Sandbox, checkout: &Checkout) -> Result<Result<Sandbox, Failure>, Stop> {
+        let Context { worker, work, task, .. } = self.context;
         for archive in &checkout.archives {
             let file = tokio::fs::File::open(archive).await.map_err(Stop::Disk)?;
             if let Err(why) = sandbox.unpack(file).await? {
@@ -107,39 +117,57 @@ impl<'a> Workspace<'a> {
         }
     }
 
-    /// Leaves a sandbox in which only `only_if` has run. The run must end with it.
-    pub async fn scan(&mut self, agent: &Agent) -> Result<(), Stop> {
-        self.sandbox = Some(self.open_through(agent, &[Phase::OnlyIf]).await?);
-        Ok(())
+    /// Runs `only_if`, in an idle sandbox that has run nothing else if there is one. Says whether there was.
+    async fn applies(&mut self, agent: &Agent, kind: &str) -> Result<(Sandbox, bool), Stop> {
+        let (scanners, checkout) = (&self.context.worker.scanners, self.snapshot(agent).await?.checkout());
+        let shared = if self.context.work.only_if.is_empty() { None } else { scanners.take(kind).await };
+        let is_shared = shared.is_some();
+        let opened = match shared {
+            Some(sandbox) => self.fill(sandbox, &checkout).await?,
+            None => self.open(&checkout).await?,
+        };
+        let mut sandbox = opened.map_err(Stop::Fail)?;
+        match self.phase(&mut sandbox, Phase::OnlyIf).await? {
+            Ok(()) => Ok((sandbox, is_shared)),
+            Err(refused) if refused.exit == Some(1) && !refused.hit_a_cap => {
+                scanners.give(kind.to_owned(), sandbox).await;
+                Err(Stop::Fail(refused.because(Reason::NotApplicable)))
+            }
+            Err(refused) => Err(Stop::Fail(refused.because(Reason::OnlyIfError))),
+        }
     }
 
-    async fn open_through(&mut self, agent: &Agent, phases: &[Phase]) -> Result<Sandbox, Stop> {
-        let checkout = self.snapshot(agent).await?.checkout();
-        let mut sandbox = self.open(&checkout).await?.map_err(Stop::Fail)?;
-        for &phase in phases {
-            let Err(refused) = self.phase(&mut sandbox, phase).await? else { continue };
-            let reason = match (phase, refused.exit) {
-                (Phase::OnlyIf, Some(1)) if !refused.hit_a_cap => Reason::NotApplicable,
-                (Phase::OnlyIf, _) => Reason::OnlyIfError,
-                (Phase::Baseline, Some(126 | 127)) => Reason::BaselineError,
-                (Phase::Baseline, _) if refused.hit_a_cap => Reason::BaselineError,
-                (Phase::Baseline, _) => Reason::BaselineFailed,
-                _ => Reason::SetupFailed,
-            };
-            return Err(Stop::Fail(refused.because(reason)));
-        }
-        Ok(sandbox)
+    /// The lines that the task's search matches, if it applies.
+    pub async fn scan(&mut self, agent: &Agent) -> Result<String, Stop> {
+        let kind = self.context.scanner_kind().await?;
+        let (mut sandbox, _) = self.applies(agent, &kind).await?;
+        let found = matches(self.context, &mut sandbox).await?;
+        self.context.worker.scanners.give(kind, sandbox).await;
+        Ok(found)
     }
 
     pub async fn prepare(&mut self, agent: &Agent) -> Result<Event, Stop> {
-        let mut sandbox = self.open_through(agent, &[Phase::OnlyIf, Phase::Setup, Phase::Baseline]).await?;
+        let kind = self.context.scanner_kind().await?;
+        let (mut sandbox, is_shared) = Box::pin(self.applies(agent, &kind)).await?;
+        if is_shared {
+            self.context.worker.scanners.give(kind, sandbox).await;
+            let checkout = self.snapshot(agent).await?.checkout();
+            sandbox = self.open(&checkout).await?.map_err(Stop::Fail)?;
+        }
+        self.phase(&mut sandbox, Phase::Setup)
+            .await?
+            .map_err(|refused| Stop::Fail(refused.because(Reason::SetupFailed)))?;
+        if let Err(refused) = self.phase(&mut sandbox, Phase::Baseline).await? {
+            let reason = if refused.could_not_run() { Reason::BaselineError } else { Reason::BaselineFailed };
+            return Err(Stop::Fail(refused.because(reason)));
+        }
         for command in &self.context.work.must_fail_before.0 {
             match self.command(&mut sandbox, Phase::MustFailBefore, command).await? {
                 Ok(()) => {
                     let detail = format!("`must_fail_before` passes on the base commit: {}", command.run);
                     return Err(Stop::Fail(Failure::new(Reason::PassedBefore, detail)));
                 }
-                Err(refused) if refused.hit_a_cap || matches!(refused.exit, Some(126 | 127)) => {
+                Err(refused) if refused.could_not_run() => {
                     return Err(Stop::Fail(refused.because(Reason::BaselineError)));
                 }
                 Err(_) => {}
@@ -260,6 +288,11 @@ impl<'a> Workspace<'a> {
 }
 
 impl Context<'_> {
+    async fn scanner_kind(&self) -> Result<String, Stop> {
+        let caps = muster_proto::sandbox::Sandbox { env: Default::default(), ..self.work.sandbox.clone() };
+        Ok(digest(&(&self.image().await?.volume_prefix, caps)))
+    }
+
     /// `phase` is absent for the agent's own. Waits for a place in the worker's pool, which model calls do not use.
     pub async fn run_command(
         &self,

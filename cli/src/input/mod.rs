@@ -2,8 +2,10 @@
 
 pub mod config;
 mod providers;
+mod repos;
 mod rows;
 pub mod spec;
+mod table;
 
 use std::{
     io::Read,

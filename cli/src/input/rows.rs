@@ -14,11 +14,10 @@ use serde_json::{Value, value::RawValue};
 
 use super::{
     Source,
-    spec::{anchored, check_negations, parse},
+    repos::anchored,
+    spec::{check_negations, parse},
+    table,
 };
-
-/// The CSV reader lets an open quote swallow the rest of a file. This last line shows when it has.
-const END: &str = "\0";
 
 pub fn read(path: &Path) -> Result<Vec<Cells>> {
     let reader = match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
@@ -30,7 +29,9 @@ pub fn read(path: &Path) -> Result<Vec<Cells>> {
     let source = Source::read(path)?;
     let rows = reader(&source)?;
     ensure!(!rows.is_empty(), "{} has no rows", path.display());
-    Ok(rows.into_iter().map(|Cells(repo)| Cells(anchored(repo, source.folder()))).collect())
+    rows.into_iter()
+        .map(|Cells(repo)| anchored(repo, source.folder()).map(Cells).map_err(|it| source.error(None, "", &it)))
+        .collect()
 }
 
 /// The rows' own checks.
@@ -66,38 +67,15 @@ fn json_lines(source: &Source) -> Result<Vec<Cells>> {
 }
 
 fn table(source: &Source) -> Result<Vec<Cells>> {
-    // Excel names its separator in a first line like `sep=;`, or takes it from the region's settings.
-    let skipped = usize::from(source.text.trim_start_matches('"').starts_with("sep="));
-    let text = format!("{}\n{END}", source.text.replace("\r\n", "\n").replace('\r', "\n"));
-    let records = |separator: u8| {
-        let mut reader = csv::ReaderBuilder::new();
-        reader.delimiter(separator).has_headers(false).flexible(true).trim(csv::Trim::All);
-        let records = reader.from_reader(text.as_bytes()).into_records().flatten().skip(skipped);
-        records.filter(|record| record.iter().any(|cell| !cell.is_empty()))
-    };
-    let has_columns =
-        |head: &csv::StringRecord| ["id", "repo"].iter().all(|it| head.iter().any(|cell| variable_name(cell) == *it));
-    let found = [b',', b';', b'\t'].into_iter().find_map(|it| Some((it, records(it).next().filter(has_columns)?)));
+    let has_columns = |names: &[String]| ["id", "repo"].iter().all(|wanted| names.iter().any(|name| name == wanted));
     let no_head =
         || anyhow!("{}: its first row must name the columns, with `id` and `repo` among them", source.path.display());
-    let (separator, head) = found.ok_or_else(no_head)?;
-
-    let mut rows = Vec::new();
-    for record in records(separator).skip(1).take_while(|record| record.as_slice() != END) {
-        let wrong = |problem: &str| source.error(record.position().map(|place| place.line() as usize), "", problem);
-        if record.as_slice().ends_with(END) {
-            return Err(wrong("a quote in this row is never closed"));
-        }
-        let unnamed = |(place, cell): (usize, &str)| !cell.is_empty() && head.get(place).is_none_or(str::is_empty);
-        if record.iter().enumerate().any(unnamed) {
-            return Err(wrong("this row has a cell in a column without a name. Put quotes around text with a comma"));
-        }
-        let cell = |place| record.get(place).filter(|cell| !cell.is_empty()).map_or(Value::Null, Into::into);
-        let named = head.iter().enumerate().filter(|(_, name)| !name.is_empty());
-        let cells = named.map(|(place, name)| (name.to_owned(), cell(place))).collect();
-        rows.push(from_cells(cells).map_err(|error| wrong(&error.to_string()))?);
-    }
-    Ok(rows)
+    let row = |(line, cells): table::Row| {
+        let cells =
+            cells.into_iter().map(|(name, cell)| (name, if cell.is_empty() { Value::Null } else { cell.into() }));
+        from_cells(cells.collect()).map_err(|error| source.error(Some(line), "", &error.to_string()))
+    };
+    table::read(source, has_columns)?.ok_or_else(no_head)?.into_iter().map(row).collect()
 }
 
 fn from_cells(cells: Vec<(String, Value)>) -> serde_json::Result<Cells> {

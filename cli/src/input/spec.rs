@@ -14,7 +14,11 @@ use muster_proto::{
 
 use serde::de::DeserializeOwned;
 
-use super::{Source, read_bounded, resolve, rows};
+use super::{
+    Source, read_bounded,
+    repos::{anchored, read_list},
+    resolve, rows,
+};
 
 pub fn load(path: &Path) -> Result<(Spec, Source)> {
     let source = Source::read(path)?;
@@ -30,7 +34,9 @@ pub fn load(path: &Path) -> Result<(Spec, Source)> {
     for Entry(repo) in spec.repos {
         match &repo.file {
             Some(list) => repos.extend(read_list(&resolve(source.folder(), list.as_ref()))?),
-            None => repos.push(anchored(repo, source.folder())),
+            None => {
+                repos.push(anchored(repo, source.folder()).map_err(|problem| source.error(None, "repos", &problem))?)
+            }
         }
     }
     spec.repos = repos.into_iter().map(Entry).collect();
@@ -91,44 +97,6 @@ pub(super) fn check_negations<'a>(source: &Source, phases: impl Iterator<Item = 
     }
 }
 
-fn read_list(path: &Path) -> Result<Vec<Repo>> {
-    let list = Source::read(path)?;
-    if path.extension().is_some_and(|extension| extension == "json") {
-        #[derive(serde::Deserialize)]
-        struct Reported {
-            source: Entry<Repo>,
-        }
-        let reported: Vec<Reported> = serde_json::from_str(&list.text)
-            .with_context(|| format!("{} is not a report's findings.json", path.display()))?;
-        return Ok(reported.into_iter().map(|entry| Repo { after: Vec::new(), ..entry.source.0 }).collect());
-    }
-    let mut repos = Vec::new();
-    for (index, line) in list.text.replace("\r\n", "\n").split(['\n', '\r']).enumerate() {
-        let line = line.split(" #").next().unwrap_or(line).trim();
-        if !line.is_empty() && !line.starts_with('#') {
-            let repo = Repo::from(line.to_owned());
-            let has_columns = !repo.is_path() && line.contains([' ', '\t', ',', '"']);
-            let checked = if has_columns {
-                Err("write one address on each line, with nothing else".into())
-            } else {
-                repo.check()
-            };
-            checked.map_err(|problem| list.error(Some(index + 1), "", &problem))?;
-            repos.push(anchored(repo, list.folder()));
-        }
-    }
-    Ok(repos)
-}
-
-/// Makes a path absolute, and keeps what was written as the repository's name.
-pub(super) fn anchored(repo: Repo, folder: &Path) -> Repo {
-    if repo.url.is_empty() || !repo.is_path() {
-        return repo;
-    }
-    let url = resolve(folder, repo.url.as_ref()).to_string_lossy().into_owned();
-    Repo { name: repo.name.or(Some(repo.url)), url, ..repo }
-}
-
 /// A file goes by its last name; a folder's files by the folder's last name and their path in it.
 fn read_files(path: &Path, name: &str, files: &mut Vec<File>) -> Result<()> {
     if files.len() >= 10_000 || name.len() > 1024 {
@@ -157,10 +125,12 @@ pub fn narrow(spec: &mut Spec, named: &[String], limit: Option<usize>) -> Result
     let mut chosen = if named.is_empty() { all.clone() } else { Vec::new() };
     for text in named {
         let own = anchored(text.clone().into(), Path::new(""));
-        let listed: Vec<Repo> =
-            all.iter().filter(|repo| repo.answers_to(text) || repo.identity().0 == own.identity().0).cloned().collect();
+        let is_meant =
+            |repo: &&Repo| repo.answers_to(text) || own.as_ref().is_ok_and(|own| repo.identity().0 == own.identity().0);
+        let listed: Vec<Repo> = all.iter().filter(is_meant).cloned().collect();
         if listed.is_empty() {
             Repo::from(text.clone()).check().map_err(anyhow::Error::msg)?;
+            let own = own.map_err(|problem| anyhow::anyhow!("--repo {problem}"))?;
             if own.is_path() && !Path::new(&own.url).exists() {
                 bail!("--repo {text}: the campaign lists no such repository, and there is no such folder");
             }

@@ -59,7 +59,7 @@ impl Project {
     }
 
     pub fn use_image(&self, image: &str) {
-        self.sh(&format!(r#"sed -i 's/image: "[^"]*"/image: "{image}"/' campaign.yaml"#));
+        self.sh(&format!(r#"sed -i 's/image: "[^"]*"/image: "{image}"/' *.yaml"#));
     }
 
     pub fn path(&self) -> &Path {

@@ -203,7 +203,7 @@ fn reap(wanted: Option<Pid>) -> Reaped {
 }
 
 /// Ends every other process in the sandbox, whatever its session: TERM, then KILL.
-fn kill_all() {
+pub fn kill_all() {
     for (signal, patience) in [(Signal::TERM, GRACE), (Signal::KILL, GRACE * 10)] {
         // This is kill(-1), which spares the caller. It fails only if there is nobody to signal.
         let _ = process::kill_process_group(Pid::INIT, signal);

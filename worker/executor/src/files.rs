@@ -143,7 +143,7 @@ impl Files<'_> {
         if start.starts_with(FILES) {
             return fs::read_dir(start)?.map(|entry| Ok(entry?.path())).collect();
         }
-        let all = self.tree.files().into_keys().map(|path| self.tree.root().join(path));
+        let all = self.tree.files().into_iter().map(|path| self.tree.root().join(path));
         Ok(all.filter(|path| path.starts_with(start)).collect())
     }
 

@@ -31,6 +31,8 @@ pub enum Request {
         doors: Vec<SocketAddr>,
     },
     Packet(Packet),
+    /// Ends every process and deletes every file, so that another repository can be scanned.
+    Wipe,
     Apply(Vec<Change>),
     /// Reports what changed since the last scan.
     Scan,

@@ -13,7 +13,7 @@ use rustix::process::{self, DumpableBehavior};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use crate::{
-    command::Shell,
+    command::{Shell, kill_all},
     doors::{self, Notice},
     files::{Files, page},
     protocol::{Answer, HOME, Message, NO_FOLDER, Reply, Request, WORKSPACE, frame},
@@ -101,6 +101,7 @@ impl Executor {
             Request::Begin { folder, env, files, doors } => {
                 self.connect(files, &doors).and_then(|()| self.begin(&folder, env)).map(done)
             }
+            Request::Wipe => self.wipe().map(done),
             Request::Apply(changes) => self.tree.apply(changes).map(done),
             Request::Scan => Ok(Answer::Changes(self.tree.scan(true))),
             Request::Forget => Ok(Answer::Changes(self.tree.scan(false))),
@@ -125,6 +126,22 @@ impl Executor {
             io::ErrorKind::StorageFull => "the sandbox's disk cap is reached".to_owned(),
             _ => error.to_string(),
         })
+    }
+
+    fn wipe(&mut self) -> io::Result<()> {
+        kill_all();
+        for folder in ["/sandbox", "/tmp", "/dev/shm", "/dev/mqueue"] {
+            for entry in fs::read_dir(folder).into_iter().flatten() {
+                let entry = entry?;
+                if entry.file_type()?.is_dir() {
+                    fs::remove_dir_all(entry.path())?
+                } else {
+                    fs::remove_file(entry.path())?
+                }
+            }
+        }
+        self.tree = Tree::new(WORKSPACE.into());
+        [WORKSPACE, HOME].into_iter().try_for_each(fs::create_dir)
     }
 
     fn connect(&mut self, files: Vec<(String, String)>, addresses: &[SocketAddr]) -> io::Result<()> {

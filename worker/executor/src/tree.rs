@@ -1,8 +1,8 @@
 //! Knows which files belong in a patch, and which of them changed.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
-    ffi::OsStr,
+    collections::{BTreeSet, HashMap, HashSet},
+    ffi::{OsStr, OsString},
     fs::{self, Metadata},
     hash::{BuildHasher, Hasher, RandomState},
     io::{self, Read},
@@ -44,11 +44,12 @@ const BUILD_OUTPUT: &[(&str, &[&str])] = &[
 
 pub struct Tree {
     root: PathBuf,
-    /// The base commit's files, relative to `root`.
-    tracked: BTreeSet<PathBuf>,
+    /// The base commit's files, relative to `root`. As strings, which hash much faster than paths.
+    tracked: HashSet<OsString>,
     /// Folders with the name of build output, in which the repository tracks something.
     source_folders: Arc<BTreeSet<PathBuf>>,
-    seen: BTreeMap<PathBuf, Seen>,
+    seen: HashMap<OsString, Seen>,
+    scans: u64,
     keys: RandomState,
 }
 
@@ -58,6 +59,8 @@ struct Seen {
     digest: Option<u64>,
     /// Written so lately that another write could leave the same stamp.
     racy: bool,
+    /// The last scan that found it.
+    scan: u64,
 }
 
 type Stamp = (u64, u64, u32, i64, i64, i64, i64);
@@ -70,9 +73,10 @@ impl Tree {
     pub fn new(root: PathBuf) -> Self {
         Self {
             root,
-            tracked: BTreeSet::new(),
+            tracked: HashSet::new(),
             source_folders: Arc::default(),
-            seen: BTreeMap::new(),
+            seen: HashMap::new(),
+            scans: 0,
             keys: RandomState::new(),
         }
     }
@@ -84,8 +88,8 @@ impl Tree {
     /// Takes every file that is there now for a tracked one.
     pub fn track(&mut self) {
         let walk = WalkBuilder::new(&self.root).standard_filters(false).filter_entry(|entry| !is_git(entry)).build();
-        self.tracked = walk.flatten().filter_map(|entry| self.file_path(&entry)).collect();
-        let folders = self.tracked.iter().flat_map(|path| path.ancestors().skip(1));
+        self.tracked = walk.flatten().filter_map(|entry| self.file_path(&entry).map(Into::into)).collect();
+        let folders = self.tracked.iter().flat_map(|path| Path::new(path).ancestors().skip(1));
         let named_like_output = |folder: &&Path| {
             folder.ends_with("node_modules") || BUILD_OUTPUT.iter().any(|(name, _)| folder.ends_with(name))
         };
@@ -95,7 +99,15 @@ impl Tree {
     }
 
     /// Every tracked file that is still there, and every new one that is neither ignored nor a cache.
-    pub fn files(&self) -> BTreeMap<PathBuf, Metadata> {
+    pub fn files(&self) -> BTreeSet<PathBuf> {
+        let mut files = HashSet::new();
+        self.walk(|path, _| _ = files.insert(path.to_owned()));
+        let ignored = self.tracked.difference(&files).filter(|path| self.reach(path.as_ref()).is_some());
+        files.iter().chain(ignored).map(PathBuf::from).collect()
+    }
+
+    /// Each file that is neither ignored nor a cache.
+    fn walk(&self, mut visit: impl FnMut(&OsStr, &DirEntry)) {
         let sources = self.source_folders.clone();
         let source_folder = move |folder: &Path| sources.contains(folder);
         let walk = WalkBuilder::new(&self.root)
@@ -104,39 +116,45 @@ impl Tree {
             .require_git(false)
             .filter_entry(move |entry| !is_git(entry) && !is_cache(entry, &source_folder))
             .build();
-        let mut files: BTreeMap<_, _> =
-            walk.flatten().filter_map(|entry| Some((self.file_path(&entry)?, entry.metadata().ok()?))).collect();
-        for path in &self.tracked {
-            if !files.contains_key(path)
-                && let Some(meta) = self.reach(path)
-            {
-                files.insert(path.clone(), meta);
-            }
+        for entry in walk.flatten() {
+            self.file_path(&entry).into_iter().for_each(|path| visit(path, &entry));
         }
-        files
     }
 
-    /// What changed since the last scan.
+    /// What changed since the last scan, among the tracked files and those that [`Self::walk`] finds.
     pub fn scan(&mut self, with_contents: bool) -> Vec<Change> {
-        let lately = SystemTime::now() - Duration::from_millis(50);
-        let mut before = std::mem::take(&mut self.seen);
-        let mut changes = Vec::new();
-        let mut room = if with_contents { MOST_CHANGED_BYTES } else { 0 };
-        for (path, meta) in self.files() {
-            let seen = match before.remove(&path) {
-                Some(old) if old.stamp == stamp(&meta) && !old.racy => old,
-                old => {
-                    let digest = self.digest(&path, &meta).ok();
-                    if old.is_none_or(|old| old.digest != digest) {
-                        changes.push(self.change(&path, self.content(&path, &meta, &mut room)));
-                    }
-                    Seen { stamp: stamp(&meta), digest, racy: meta.modified().is_ok_and(|time| time > lately) }
-                }
-            };
-            self.seen.insert(path, seen);
+        self.scans += 1;
+        let (lately, scan) = (SystemTime::now() - Duration::from_millis(50), self.scans);
+        let (mut seen, mut changed) = (std::mem::take(&mut self.seen), Vec::new());
+        let mut look = |seen: &mut HashMap<OsString, Seen>, path: &OsStr, meta: Metadata| match seen.get_mut(path) {
+            Some(old) if old.stamp == stamp(&meta) && !old.racy => old.scan = scan,
+            _ => {
+                let (digest, racy) =
+                    (self.digest(path.as_ref(), &meta).ok(), meta.modified().is_ok_and(|time| time > lately));
+                let old = seen.insert(path.to_owned(), Seen { stamp: stamp(&meta), digest, racy, scan });
+                changed.extend(old.is_none_or(|old| old.digest != digest).then(|| (PathBuf::from(path), meta)));
+            }
+        };
+        let mut tracked_left = self.tracked.len();
+        self.walk(|path, entry| {
+            if let Ok(meta) = entry.metadata() {
+                tracked_left -= usize::from(self.tracked.contains(path));
+                look(&mut seen, path, meta);
+            }
+        });
+        for path in self.tracked.iter().filter(|_| tracked_left > 0) {
+            if seen.get(path).is_none_or(|it| it.scan != scan)
+                && let Some(meta) = self.reach(path.as_ref())
+            {
+                look(&mut seen, path, meta);
+            }
         }
-        changes.extend(before.keys().map(|path| self.change(path, self.absence(path))));
-        changes
+        changed.sort_by(|a, b| a.0.cmp(&b.0));
+        let gone: BTreeSet<PathBuf> = seen.extract_if(|_, it| it.scan != scan).map(|(path, _)| path.into()).collect();
+        self.seen = seen;
+        let mut room = if with_contents { MOST_CHANGED_BYTES } else { 0 };
+        let changes = changed.iter().map(|(path, meta)| self.change(path, self.content(path, meta, &mut room)));
+        changes.chain(gone.iter().map(|path| self.change(path, self.absence(path)))).collect()
     }
 
     /// Puts a checkpoint's changes in place.
@@ -168,7 +186,11 @@ impl Tree {
     }
 
     fn change(&self, path: &Path, now: Content) -> Change {
-        Change { path: path.as_os_str().as_bytes().to_vec().into(), tracked: self.tracked.contains(path), now }
+        Change {
+            path: path.as_os_str().as_bytes().to_vec().into(),
+            tracked: self.tracked.contains(path.as_os_str()),
+            now,
+        }
     }
 
     /// A file in a folder that cannot be entered is not a deleted file.
@@ -179,10 +201,10 @@ impl Tree {
         }
     }
 
-    fn file_path(&self, entry: &DirEntry) -> Option<PathBuf> {
+    fn file_path<'a>(&self, entry: &'a DirEntry) -> Option<&'a OsStr> {
         let kind = entry.file_type()?;
-        let path = entry.path().strip_prefix(&self.root).ok()?;
-        (kind.is_file() || kind.is_symlink()).then(|| path.to_owned())
+        let path = entry.path().as_os_str().as_bytes().get(self.root.as_os_str().len() + 1..)?;
+        (kind.is_file() || kind.is_symlink()).then(|| OsStr::from_bytes(path))
     }
 
     /// The file or link at `path`, unless the way there leads through a link.

@@ -4,6 +4,7 @@
 mod container;
 mod engine;
 mod image;
+mod scanners;
 
 use std::{pin::Pin, sync::Arc, time::Duration};
 
@@ -28,7 +29,7 @@ use tokio_util::{
     io::StreamReader,
 };
 
-pub use self::{engine::Engine, image::Image};
+pub use self::{engine::Engine, image::Image, scanners::Scanners};
 use crate::egress::Pass;
 
 /// How much of a command's output is kept.
