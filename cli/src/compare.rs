@@ -76,7 +76,7 @@ pub async fn compare(global: &Global, Compare { files, model, sample, watch }: C
     let (mut variants, mut baseline) = (Vec::new(), None::<Vec<Task>>);
     for (variant, mut spec, source) in specs {
         let watch = Watch { out: watch.out.as_ref().map(|out| out.join(spec.name.as_str())), ..watch.clone() };
-        let Sample { tasks, .. } = quote::run_sample(global, &mut spec, &source, &drawn, true, &watch).await?;
+        let Sample { tasks, .. } = quote::run_sample(global, &mut spec, &source, &drawn, &watch).await?;
         let each = |value: fn(&Task) -> f64| mean(&tasks.iter().map(value).collect::<Vec<_>>(), f64::INFINITY);
         let [tokens_a_task, seconds_a_task] =
             [tokens, seconds].map(|value| each(value).map(|it| it.map(|it| it.max(0.0))));

@@ -51,7 +51,7 @@ pub async fn quote(global: &Global, mut spec: Spec, source: Source, count: NonZe
     let (all, learns) =
         (spec.repos.iter().map(|it| TaskId::of(&spec.name, &it.0)).collect::<HashSet<_>>().len(), spec.learn.is_some());
     let drawn = draw(&spec.name, &spec, count);
-    let Sample { campaign, tasks, slots } = run_sample(global, &mut spec, &source, &drawn, false, &watch).await?;
+    let Sample { campaign, tasks, slots } = run_sample(global, &mut spec, &source, &drawn, &watch).await?;
     let left = (all - tasks.len()) as f64;
     let rest = |values: &[f64]| mean(values, left).map(|each| each.map(|value| value.max(0.0) * left));
     let whole = |values: Vec<f64>| rest(&values).map(|rest| rest.map(|value| value + values.iter().sum::<f64>()));
@@ -107,7 +107,6 @@ pub async fn run_sample(
     spec: &mut Spec,
     source: &Source,
     drawn: &[Repo],
-    fresh: bool,
     watch: &Watch,
 ) -> Result<Sample> {
     ensure!(!watch.detach, "a sample cannot be detached: it is reported at its end");
@@ -116,10 +115,9 @@ pub async fn run_sample(
     let (spec, slots, ended) = (&*spec, RefCell::new(0), RefCell::new(None));
     let submit = async |api: &Api| {
         let before = api.campaign(&spec.name).await.ok();
-        let is_under_way = before
-            .is_some_and(|it| it.pull_requests.is_some() || (it.state == State::Running && global.server.is_some()));
+        let is_under_way = before.is_some_and(|it| it.pull_requests.is_some() || it.state == State::Running);
         ensure!(!is_under_way, "`{}` is running or has pull requests, so it is past a sample", spec.name);
-        let submitted = api.post::<Submitted>(&format!("/v1/campaigns?partial=true&fresh={fresh}"), spec).await;
+        let submitted = api.post::<Submitted>("/v1/campaigns?partial=true&fresh=true", spec).await;
         submitted.map_err(|error| source.locate(error))?;
         note(format!("{}: a sample of {}", spec.name, counted(drawn.len(), "task")));
         Ok(())
@@ -139,6 +137,8 @@ pub async fn run_sample(
     let is_whole =
         tasks.len() == drawn.len() && tasks.iter().all(|task| task.status.is_end() || task.status == Status::Blocked);
     ensure!(is_whole, "the sample is unfinished, and would mislead. {why}");
+    let was_free = tasks.iter().any(|task| task.reused_from.is_some() || !task.recipes.is_empty());
+    ensure!(!was_free, "`{}` has results from recipes or from equal runs, so it is past a sample", spec.name);
     Ok(Sample { campaign, tasks, slots: slots.into_inner() })
 }
 
@@ -152,7 +152,7 @@ pub fn tokens(task: &Task) -> f64 {
 }
 
 pub fn seconds(task: &Task) -> f64 {
-    task.finished_at.zip(task.started_at).map_or(0.0, |(end, start)| end.duration_since(start).as_secs_f64())
+    task.seconds_all_runs
 }
 
 pub fn percent(share: f64) -> String {

@@ -64,7 +64,7 @@ pub async fn export(api: &Api, campaign: &Campaign, results: &Path) -> Result<()
     let write_script = |path: &Path, bytes: &[u8]| {
         write_whole(path, bytes).and_then(|()| Ok(fs::set_permissions(path, PermissionsExt::from_mode(0o755))?))
     };
-    let (recipes, mut run_all) = (results.join("recipes"), RUN_ALL.to_owned());
+    let recipes = results.join("recipes");
     fs::create_dir_all(&recipes)?;
     for recipe in &learning.recipes {
         let Written { script, events } = written(api, &campaign.name, recipe.number).await?;
@@ -81,9 +81,19 @@ pub async fn export(api: &Api, campaign: &Campaign, results: &Path) -> Result<()
             continue;
         }
         write_script(&file, script.as_bytes())?;
-        let markers = recipe.profile.iter().flat_map(|profile| profile.split(" or "));
-        let quoted: String = markers.map(|file| format!(" '{}'", file.replace('\'', "'\\''"))).collect();
-        run_all += &format!("recipe {}{quoted}\n", recipe.number);
     }
-    write_script(&recipes.join("run"), run_all.as_bytes())
+    write_script(&recipes.join("run"), run_all(learning).as_bytes())
+}
+
+/// As in the campaign, the first profile that fits has its recipes run.
+fn run_all(learning: &Learning) -> String {
+    let of = |profile: Option<String>| {
+        let recipes = learning.recipes.iter().filter(|it| it.state == RecipeState::Admitted && it.profile == profile);
+        recipes.map(|recipe| format!("\"$here/{}\"; ", recipe.number)).collect::<String>()
+    };
+    let branch = |files: &Vec<String>| {
+        let tests: Vec<String> = files.iter().map(|file| format!("[ -e '{}' ]", file.replace('\'', "'\\''"))).collect();
+        format!("if {}; then {}exit; fi\n", tests.join(" || "), of(Some(files.join(" or "))))
+    };
+    format!("{RUN_ALL}{}{}exit\n", learning.profiles.iter().map(branch).collect::<String>(), of(None))
 }

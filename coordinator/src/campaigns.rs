@@ -60,6 +60,7 @@ impl Core {
             hints: same_work.map(|old| old.hints.clone()).unwrap_or_default(),
             wave: same_work.map_or(0, |old| old.wave),
             wave_waits: same_work.is_some_and(|old| old.wave_waits && old.waves == waves),
+            waves_from: same_work.map_or(Some(self.now.wall), |old| old.waves_from),
             judged_from: same_work.and_then(|old| old.judged_from),
             learn,
             waves,
@@ -95,7 +96,7 @@ impl Core {
                 restarted += usize::from(task.run.is_some());
                 // Another spec is another piece of work, and starts from the ref as it is now.
                 self.restart(key, true);
-                self.change_task(key, |task| (task.spent, task.retried) = (Spend::default(), fresh));
+                self.change_task(key, |task| (task.spent, task.seconds, task.retried) = (Spend::default(), 0.0, fresh));
             } else if task.end.is_some() {
                 kept += 1;
             }
@@ -157,6 +158,7 @@ impl Core {
             redo: None,
             made_before: None,
             spent: Spend::default(),
+            seconds: 0.0,
             run: None,
             earlier_runs: Vec::new(),
             started_at: None,

@@ -1,7 +1,7 @@
 //! The coordinator's whole state, and the door through which requests and time reach it.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
     time::Duration,
 };
@@ -97,6 +97,8 @@ pub struct Core {
     pub revision: u64,
     /// Something happened that may let a task start.
     pub reschedule: bool,
+    /// Campaigns that the scheduler need not look at until one of their tasks changes.
+    pub finished: HashSet<Name>,
     pub swept_at: Duration,
     pub listening_since: Duration,
     pub answers: Vec<Answer>,
@@ -127,6 +129,7 @@ impl Core {
             waiters: Vec::new(),
             turns: HashMap::new(),
             reschedule: true,
+            finished: HashSet::new(),
             swept_at: now.uptime,
             listening_since: now.uptime,
             answers: Vec::new(),
@@ -212,6 +215,7 @@ impl Core {
             change(task);
             task.revision = self.revision;
         }
+        self.finished.remove(&key.0);
         self.reschedule = true;
     }
 

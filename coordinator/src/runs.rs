@@ -170,8 +170,13 @@ impl Core {
     /// Closes the account of the task's unfinished run. Its worker is told at its next heartbeat.
     pub fn retire_run(&mut self, key: &TaskKey, completed: bool) -> Spend {
         let Some(run) = self.state.tasks[key].run.clone() else { return Spend::default() };
+        let started = self.state.tasks[key].started_at.filter(|_| self.state.runs.contains_key(&run));
+        let seconds = started.map_or(0.0, |start| self.now.wall.duration_since(start).as_secs_f64());
         let spent = self.close_run(&run, completed);
-        self.change_task(key, |task| task.spent += spent);
+        self.change_task(key, |task| {
+            task.spent += spent;
+            task.seconds += seconds;
+        });
         spent
     }
 
@@ -196,7 +201,8 @@ impl Core {
             tasks().filter(|task| task.failure().is_some_and(|it| it.reason == Reason::BaselineFailed)).count();
         // A failing baseline ends its run soonest, so the runs under way count as passing.
         let passed = tasks().filter(|task| task.end.as_ref().is_some_and(|end| end.outcome.baseline_passed)).count();
-        let under_way = self.state.runs_of(name).count();
+        let waiting = self.state.tasks_of(name).filter(|(key, task)| task.run.is_none() && self.is_scanned(key));
+        let under_way = self.state.runs_of(name).count() + waiting.count();
         if failed >= 3 && failed > passed + under_way && !self.state.campaigns[name].baselines_accepted {
             let message = format!(
                 "`baseline` failed in {failed} of {} repositories, which points at the image or at `setup`. \

@@ -76,6 +76,9 @@ pub struct Campaign {
     pub wave: usize,
     #[serde(default)]
     pub wave_waits: bool,
+    /// Results from before this were kept from an earlier spec, and are in no wave.
+    #[serde(default)]
+    pub waves_from: Option<Timestamp>,
     /// Failures before this have been seen by a person, or belong to an earlier wave.
     #[serde(default)]
     pub judged_from: Option<Timestamp>,
@@ -115,6 +118,8 @@ pub struct Task {
     /// By all of its closed runs under this spec.
     #[serde(default)]
     pub spent: Spend,
+    #[serde(default)]
+    pub seconds: f64,
     pub run: Option<RunId>,
     pub earlier_runs: Vec<RunId>,
     pub started_at: Option<Timestamp>,

@@ -119,6 +119,7 @@ impl Core {
             approved: self.is_approved(key),
             made_by: made.map(Made::by),
             recipes: made.map(|made| made.recipes.clone()).unwrap_or_default(),
+            seconds_all_runs: task.seconds,
             tokens_all_runs: in_all.usage.total(),
             cost_usd_all_runs: (in_all.usage.total() == 0 || self.has_price(key)).then_some(in_all.usd),
             pull_request: self.pull_view(key),

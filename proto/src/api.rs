@@ -149,6 +149,8 @@ pub struct Task {
     pub tokens_all_runs: u64,
     #[serde(default)]
     pub cost_usd_all_runs: Option<Usd>,
+    #[serde(default)]
+    pub seconds_all_runs: f64,
     /// Whether a person has approved this very patch.
     #[serde(default)]
     pub approved: bool,

@@ -168,6 +168,8 @@ impl Made {
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Learning {
+    /// The `if_file` of each of the campaign's profiles.
+    pub profiles: Vec<Vec<String>>,
     pub recipes: Vec<RecipeView>,
     /// The runs that write recipes. They are not tasks, but their tokens count against the campaign.
     pub distillings: Vec<Distilling>,

@@ -39,6 +39,7 @@ impl Row {
             Phase::Verify => self.verify.as_ref(),
             _ => None,
         }
+        .filter(|commands| !commands.is_empty())
     }
 
     pub(crate) fn check(&self) -> Result<(), String> {

@@ -33,13 +33,14 @@ fn offers(call: &Call, tool: &str) -> bool {
 fn model(recipe: impl Fn(&Call) -> Reply + Send + Sync + 'static) -> Model {
     Model::start(move |call| match call.step {
         _ if offers(call, "submit_recipe") => recipe(call),
-        _ if offers(call, "verdict") => Reply::tool(
-            "verdict",
-            json!({"in_scope": !call.body.to_string().contains("-keep"), "reason": "it drops keep"}),
-        ),
+        _ if offers(call, "verdict") => verdict(call),
         0 => Reply { output_tokens: Some(3000), ..Reply::shell(FIX) },
         _ => Reply::done(),
     })
+}
+
+fn verdict(call: &Call) -> Reply {
+    Reply::tool("verdict", json!({"in_scope": !call.body.to_string().contains("-keep"), "reason": "it drops keep"}))
 }
 
 fn submit(script: &str) -> Reply {
@@ -157,9 +158,38 @@ fn harm_that_only_an_audit_can_see_withdraws_the_recipe_and_redoes_its_results()
     assert_eq!(recipes(&project, "state"), json!(["withdrawn", "admitted"]));
     assert_eq!(recipes(&project, "why")[0], "the judge objects in repos/r13: it drops keep");
     assert!(project.tasks().iter().all(|task| task["recipes"] == json!([]) || task["recipes"] == json!([2])));
-    assert!(made_by(&project, "recipe").iter().any(|name| project.task(name)["earlier_runs"] != json!([])));
+    assert!(project.summary()["campaign"]["history"].to_string().contains("withdrew recipe [1], and redoes"));
+    assert_eq!(recipes(&project, "solved")[0], 0);
     assert_eq!(project.sh("ls muster-out/c/recipes"), "2\nrun\n");
     assert_all_right(&project);
+}
+
+#[test]
+fn a_recipes_part_is_audited_before_the_agent_finishes_it_and_a_judges_slip_withdraws_nothing() {
+    let project = repos(9, |number| if number == 8 { "old(1)\\nkeep\\nlegacy.old" } else { "old(1)" });
+    let asked = std::sync::atomic::AtomicUsize::new(0);
+    let model = Model::start(move |call| match call.step {
+        _ if offers(call, "submit_recipe") => submit(&format!("{CALLS_ONLY}\nsed -i /keep/d *.py")),
+        _ if offers(call, "verdict") && asked.fetch_add(1, std::sync::atomic::Ordering::Relaxed) == 0 => {
+            Reply::text("Fine.")
+        }
+        _ if offers(call, "verdict") => verdict(call),
+        0 => Reply::shell(FIX),
+        _ => Reply::done(),
+    });
+    learn(&project, &model, json!({"learn": {"audit": 1}, "focus": "\\(1\\)"}));
+    project.run().exits(0);
+    assert_eq!(recipes(&project, "why")[0], "the judge objects in repos/r08: it drops keep");
+    assert_all_right(&project);
+}
+
+#[test]
+fn repositories_that_cannot_be_scanned_do_not_pause_the_healthy_ones_that_wait() {
+    let (project, model) = (repos(12, |_| "old(1)"), model(|_| submit(CALLS_ONLY)));
+    let all: Vec<String> = (0..20).map(|number| format!("repos/r{number:02}")).collect();
+    learn(&project, &model, json!({"repos": all}));
+    project.muster("run campaign.yaml --slots 1").exits(1);
+    assert_eq!(project.summary()["campaign"]["counts"], json!({"success": 12, "failed": 8}));
 }
 
 #[test]

@@ -52,7 +52,7 @@ fn every_format_gives_the_same_tasks_and_variables_stay_text() {
     };
     let utf16: Vec<u8> = format!("\u{feff}{}", table("\t")).encode_utf16().flat_map(u16::to_le_bytes).collect();
     let lines = format!(
-        "{{\"id\": \"007\", \"repo\": \"repos/r\", \"ticket_title\": {0}, \"version\": 1.10}}\n\n\
+        "{{\"id\": \"007\", \"repo\": \"repos/r\", \"ticket_title\": {0}, \"version\": 1.10, \"verify\": \"\"}}\n\n\
          {{\"id\": 2, \"repo\": \"repos/r\", \"ticket_title\": null, \"version\": \"\", \"verify\": [\"grep -q 2 a\"]}}\n",
         json!(title)
     );
@@ -94,10 +94,13 @@ fn a_rows_own_instruction_is_used_as_it_is_written() {
     project.write("muster.toml", model.config());
     let tasks = json!([
         {"id": "1", "repo": "repos/r", "title": "one"},
-        {"id": "2", "repo": "repos/r", "after": "1", "instruction": "Mend {{ title }} in the page."},
+        {"id": "2", "repo": "repos/r", "after": "1", "verify": [], "instruction": "Mend {{ title }} in the page."},
     ]);
-    project.campaign(json!({"repos": [], "tasks": tasks, "instruction": "Do {{ title }} in ${{ matrix }}."}));
+    project.campaign(
+        json!({"repos": [], "tasks": tasks, "instruction": "Do {{ title }} in ${{ matrix }}.", "verify": "true"}),
+    );
     project.run().exits(0);
+    assert_eq!(project.task("2")["verified"], true, "an empty cell takes no check away");
     let asked = ["Do one in ${{ matrix }}.", "Mend {{ title }} in the page."];
     assert_eq!(["1", "2"].map(|id| project.task(id)["task"].clone()), asked);
     let calls = model.calls();

@@ -103,7 +103,7 @@ fn a_path_that_leads_out_of_the_workspace_is_refused() {
             write("dangling"),
         ],
     );
-    assert_eq!(results[..4], ["Error: the path leads out of the workspace"; 4]);
+    assert_eq!(results[..4], ["Error: the path leads out of the workspace. Use run_command for scratch files"; 4]);
     assert_eq!(results[4], "Error: the path leads through a broken link");
 }
 

@@ -57,3 +57,14 @@ fn a_campaign_that_mostly_fails_pauses_and_a_hint_reaches_the_retried_and_the_la
     muster_testkit::Process::start(retry.arg("Use echo.")).wait().exits(0);
     assert_eq!(counts(&project), json!({"success": 14}));
 }
+
+#[test]
+fn the_canary_is_a_share_of_the_tasks_that_apply() {
+    let project = Project::numbered(40);
+    project.sh("cd repos; for r in r0?[05]; do echo yes > $r/a; git -C $r commit -qam yes; done");
+    project.campaign(
+        json!({"only_if": "grep -q yes a", "script": "echo new > a", "waves": {"percent": [25], "approve": true}}),
+    );
+    project.muster("run campaign.yaml --slots 1").exits(1);
+    assert_eq!(counts(&project)["success"], 3, "of 8, by an estimate from the first few");
+}

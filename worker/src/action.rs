@@ -153,10 +153,7 @@ impl Run<'_> {
             let detail = format!("the patch is not allowed: {}", objections.join("; "));
             return Ok(Event::Rejected { failure: Failure::new(Reason::GuardRefused, detail) });
         }
-        let made = self.agent.made();
-        let is_drawn =
-            self.context.task.guidance.recipes.iter().any(|it| it.audit && made.recipes.contains(&it.number));
-        if is_drawn && !made.by_agent && !patch.is_empty() {
+        if self.agent.awaits_audit(self.context.task) && !patch.is_empty() {
             return Ok(Event::Passed);
         }
         Ok(self.finished(patch.is_empty().then(|| Failure::new(Reason::NoChange, "nothing was changed")), patch, None))

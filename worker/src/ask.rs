@@ -11,7 +11,7 @@ use serde::Deserialize;
 
 use crate::{
     agent::{
-        Agent,
+        Agent, NO_VERDICT,
         context::{self, BYTES_A_TOKEN, Gauge},
         prompt::{briefing, system},
     },
@@ -96,6 +96,7 @@ impl Caller<'_> {
                 });
             }
             Ok(patch) => patch,
+            Err(failure) if is_audit => return Err(Stop::Fail(failure)),
             Err(failure) => return Ok(Event::Rejected { failure }),
         };
         let (system, room) = match is_audit {
@@ -112,16 +113,20 @@ impl Caller<'_> {
         let request = context.client()?.request(&prompt, &work.sampling, &context.task.fingerprint);
         let tokens = Gauge::default().tokens(request.bytes());
         Ok(match self.call(agent, None, request, &prompt, tokens).await? {
-            Ok(Answered { reply, settlement, .. }) => Event::Judged { objection: objection(&reply), settlement },
+            Ok(Answered { reply, settlement, .. }) => match verdict(&reply) {
+                Ok(Verdict { in_scope, reason }) => {
+                    Event::Judged { objection: (!in_scope).then_some(reason), settlement }
+                }
+                // No verdict is no approval. Nor is it reason enough to throw away all of a recipe's results.
+                Err(error) if is_audit => Event::CallFailed { kind: NO_VERDICT.into(), error, settlement },
+                Err(error) => Event::Judged { objection: Some(error), settlement },
+            },
             Err(failed) => failed,
         })
     }
 }
 
-/// No verdict is no approval.
-fn objection(reply: &Reply) -> Option<String> {
-    match reply.calls.first().and_then(|call| serde_json::from_str(&call.arguments).ok()) {
-        Some(Verdict { in_scope, reason }) => (!in_scope).then_some(reason),
-        None => Some(format!("it gave no verdict, and said: {}", reply.text)),
-    }
+fn verdict(reply: &Reply) -> Result<Verdict, String> {
+    let given = reply.calls.first().and_then(|call| serde_json::from_str(&call.arguments).ok());
+    given.ok_or_else(|| format!("it gave no verdict, and said: {}", reply.text))
 }

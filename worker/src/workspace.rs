@@ -290,7 +290,7 @@ impl<'a> Workspace<'a> {
 impl Context<'_> {
     async fn scanner_kind(&self) -> Result<String, Stop> {
         let caps = muster_proto::sandbox::Sandbox { env: Default::default(), ..self.work.sandbox.clone() };
-        Ok(digest(&(&self.image().await?.volume_prefix, caps)))
+        Ok(digest(&(&self.image().await?.volume_prefix, caps, self.worker.gateway.doors(self.work))))
     }
 
     /// `phase` is absent for the agent's own. Waits for a place in the worker's pool, which model calls do not use.

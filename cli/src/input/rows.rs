@@ -51,6 +51,7 @@ fn json_lines(source: &Source) -> Result<Vec<Cells>> {
             let is_check = Phase::CHECKS.iter().any(|phase| phase.to_string() == variable_name(&name));
             // As it is written, so that the version 1.10 does not become 1.1.
             let value = match serde_json::from_str(raw.get())? {
+                Value::String(text) if text.trim().is_empty() => Value::Null,
                 value @ (Value::String(_) | Value::Null) => value,
                 value if is_check => value,
                 _ => raw.get().into(),

@@ -1,6 +1,9 @@
 //! Loads `campaign.yaml`, and brings in the files that it names.
 
-use std::{collections::HashSet, path::Path};
+use std::{
+    collections::{HashMap, HashSet},
+    path::Path,
+};
 
 use anyhow::{Context, Result, bail};
 use muster_proto::{
@@ -150,15 +153,14 @@ pub fn keep(spec: &mut Spec, mut chosen: Vec<Repo>) {
     let all: Vec<Repo> = spec.repos.drain(..).map(|entry| entry.0).collect();
     let mut seen: HashSet<TaskId> = chosen.iter().map(|repo| TaskId::of(&spec.name, repo)).collect();
     let mut is_new = |repo: &Repo| seen.insert(TaskId::of(&spec.name, repo));
+    let mut named: HashMap<String, Vec<&Repo>> = HashMap::new();
+    for repo in &all {
+        repo.aliases().into_iter().for_each(|alias| named.entry(alias).or_default().push(repo));
+    }
     let mut next = 0;
     while let Some(after) = chosen.get(next).map(|repo| repo.after.clone()) {
-        chosen.extend(
-            after
-                .iter()
-                .flat_map(|name| all.iter().filter(|repo| repo.answers_to(name)))
-                .filter(|repo| is_new(repo))
-                .cloned(),
-        );
+        let earlier = after.iter().filter_map(|name| named.get(name.trim_end_matches('/'))).flatten();
+        chosen.extend(earlier.filter(|repo| is_new(repo)).map(|repo| (*repo).clone()));
         next += 1;
     }
     spec.repos = chosen.into_iter().map(Entry).collect();

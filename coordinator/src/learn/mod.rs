@@ -99,6 +99,11 @@ impl Core {
         task.retried || !self.may_learn(key) || self.learning.notes.get(key).is_some_and(|note| note.with_agent)
     }
 
+    /// Whether it is known to apply, and has come through all that was tried on it.
+    pub fn is_scanned(&self, key: &TaskKey) -> bool {
+        self.learning.notes.contains_key(key)
+    }
+
     /// Whether every recipe has been tried on it, so that it waits for another or for the agent.
     pub fn waits_to_learn(&self, key: &TaskKey, task: &Task) -> bool {
         let latest = || self.track(key).and_then(|track| track.admitted().last()).map_or(0, |attempt| attempt.number);
@@ -124,7 +129,7 @@ impl Core {
         let starts_afresh = distils || (task.redo.is_none() && task.start_patch.is_none());
         Guidance {
             recipes: track.admitted().filter(|_| starts_afresh).map(recipe).collect(),
-            example: self.nearest_example(key, track).filter(|_| starts_afresh),
+            example: (starts_afresh && !without_agent).then(|| self.nearest_example(key, track)).flatten(),
             lessons: track.lessons.clone(),
             distil: track.distil.clone().filter(|_| distils),
             ..plain

@@ -39,7 +39,7 @@ impl Core {
         match &outcome.learned {
             Some(Learned::Waits { sketch, tried }) => {
                 self.retire_run(&key, false);
-                self.change_task(&key, |task| (task.run, task.started_at) = (None, None));
+                self.change_task(&key, Task::forget_run);
                 self.learning.notes.insert(key, Note { sketch: sketch.clone(), tried: *tried, ..Note::default() });
             }
             Some(Learned::Faulted { why }) => {

@@ -13,7 +13,12 @@ impl Core {
         let campaign = &self.state.campaigns[name];
         let is_current =
             |fingerprint: &String| campaign.fingerprint == *fingerprint || campaign.profiles.contains(fingerprint);
-        let mut view = learn::Learning { recipes: Vec::new(), distillings: Vec::new(), stopped: None };
+        let mut view = learn::Learning {
+            profiles: self.state.works[name].profiles.iter().map(|it| it.if_file.clone()).collect(),
+            recipes: Vec::new(),
+            distillings: Vec::new(),
+            stopped: None,
+        };
         let is_priced = self.ledger.campaigns.get(name).is_none_or(|account| !account.unpriced);
         for (_, track) in self.tracks_of(name).filter(|(key, _)| is_current(&key.1)) {
             let profile = track.profile.and_then(|place| self.state.works[name].profiles.get(place));

@@ -14,13 +14,14 @@ use crate::core::Core;
 /// 99%, since it is asked again after each failure.
 const SURENESS: f64 = 2.58;
 
-/// Tasks that were skipped or cancelled show nothing, and are in no count.
 #[derive(Default)]
 struct Tally {
-    all: usize,
+    skipped: usize,
     under_way: usize,
     blocked: usize,
     unstarted: usize,
+    /// Those of the unstarted that are known to apply.
+    scanned: usize,
     ended: usize,
     /// Since the campaign was last let go on.
     passed: usize,
@@ -28,6 +29,13 @@ struct Tally {
 }
 
 impl Tally {
+    /// How many tasks will not be skipped, by how many have not been so far.
+    fn applicable(&self) -> usize {
+        let known = self.ended + self.blocked + self.scanned;
+        let share = (known + 1) as f64 / (known + self.skipped + 1) as f64;
+        known + self.under_way + ((self.unstarted - self.scanned) as f64 * share).ceil() as usize
+    }
+
     fn failures(&self) -> usize {
         self.failed.values().map(|(count, _)| count).sum()
     }
@@ -41,17 +49,24 @@ impl Tally {
 
 impl Core {
     fn tally(&self, name: &Name) -> Tally {
-        let (mut tally, since) = (Tally::default(), self.state.campaigns[name].judged_from);
-        for (_, task) in self.state.tasks_of(name) {
+        let (mut tally, campaign) = (Tally::default(), &self.state.campaigns[name]);
+        for (key, task) in self.state.tasks_of(name) {
             match (self.status(name, task), &task.end) {
-                (Status::Skipped | Status::Cancelled, _) => continue,
+                (Status::Cancelled, _) => continue,
+                (_, Some(end)) if Some(end.at) <= campaign.waves_from => continue,
+                (Status::Skipped, _) => {
+                    tally.skipped += 1;
+                    continue;
+                }
                 (Status::Blocked, _) => tally.blocked += usize::from(task.run.is_some()),
                 (_, None) if task.run.is_some() => tally.under_way += 1,
-                (_, None) => tally.unstarted += 1,
+                (_, None) => {
+                    tally.unstarted += 1;
+                    tally.scanned += usize::from(self.is_scanned(key));
+                }
                 (_, Some(_)) => tally.ended += 1,
             }
-            tally.all += 1;
-            match task.end.as_ref().filter(|end| Some(end.at) >= since).map(|end| &end.outcome.failure) {
+            match task.end.as_ref().filter(|end| Some(end.at) > campaign.judged_from).map(|end| &end.outcome.failure) {
                 Some(Some(it)) => {
                     tally.failed.entry(it.reason).or_insert_with(|| (0, headline(&it.detail, 120))).0 += 1
                 }
@@ -64,8 +79,9 @@ impl Core {
 
     pub fn judge_failures(&mut self, name: &Name) {
         let (tally, most) = (self.tally(name), self.state.campaigns[name].budget.failure_share);
-        // A failure ends its run soonest, so the runs under way count as passing.
-        let failing = share(tally.failures(), tally.failures() + tally.passed + tally.under_way, SURENESS);
+        // A failure ends its run soonest, so runs under way, and tasks that wait for a recipe, count as passing.
+        let failing =
+            share(tally.failures(), tally.failures() + tally.passed + tally.under_way + tally.scanned, SURENESS);
         if tally.unstarted > 0 && tally.failures() >= 5 && failing.low > most {
             let message = format!("{} Mend the campaign, or run it again as it is to go on.", tally.complaint());
             self.pause(name, Pause::new(Cause::Failures, message));
@@ -77,7 +93,7 @@ impl Core {
         let campaign = &self.state.campaigns[name];
         let Some(waves) = &campaign.waves else { return usize::MAX };
         let tally = self.tally(name);
-        let Some(limit) = waves.limit(campaign.wave, tally.all) else { return usize::MAX };
+        let Some(limit) = waves.limit(campaign.wave, tally.applicable()) else { return usize::MAX };
         let room = limit.saturating_sub(tally.ended + tally.blocked + tally.under_way);
         if room > 0 || tally.under_way > 0 || tally.unstarted == 0 {
             return room;

@@ -12,7 +12,7 @@ use muster_proto::{
 
 use crate::{
     core::{Core, Sighting},
-    state::{Place, Run, TaskKey},
+    state::{Place, Run, Task, TaskKey},
 };
 
 struct Line {
@@ -35,7 +35,8 @@ impl Core {
         if free == 0 {
             return;
         }
-        let running = self.state.campaigns.iter().filter(|(_, campaign)| campaign.pause.is_none());
+        let running =
+            self.state.campaigns.iter().filter(|(name, it)| it.pause.is_none() && !self.finished.contains(*name));
         let names: Vec<Name> = running.map(|(name, _)| name.clone()).collect();
         let mut lines: Vec<Line> = names.iter().filter_map(|name| self.line(name, free)).collect();
         for _ in 0..free {
@@ -48,7 +49,11 @@ impl Core {
 
     /// Up to `most` runs that may start: those that have spent the longest, and then new ones in order.
     fn line(&mut self, name: &Name, most: usize) -> Option<Line> {
-        if self.state.campaigns[name].learn.is_some() {
+        if self.state.runs_of(name).next().is_none() && self.state.tasks_of(name).all(|(_, task)| task.end.is_some()) {
+            self.finished.insert(name.clone());
+            return None;
+        }
+        if self.state.campaigns[name].learn.is_some() && self.startable(name).next().is_none() {
             self.advance_learning(name);
         }
         let room = self.room_in_wave(name);
@@ -57,21 +62,25 @@ impl Core {
             self.state.runs_of(name).partition(|(_, run)| run.place == Place::Parked);
         parked.retain(|(_, run)| run.block.is_none() && self.state.tasks[&run.task].listed);
         parked.sort_by_key(|(id, _)| self.ledger.runs.get(*id).and_then(|account| account.rank).unwrap_or(u64::MAX));
-        let new = self.state.tasks_of(name).filter(|(key, task)| {
-            task.run.is_none()
-                && task.end.is_none()
-                && task.not_before <= Some(self.now.wall)
-                && self.state.blockers(name, task).next().is_none()
-                && !self.waits_to_learn(key, task)
-        });
         let affordable = self.ledger.runs_affordable(name, self.caps(campaign));
         let parked = parked.iter().map(|(id, run)| (run.task.clone(), Some((*id).clone())));
-        let next = parked.chain(new.take(room).map(|(key, _)| (key.clone(), None)));
+        let next = parked.chain(self.startable(name).take(room).map(|key| (key.clone(), None)));
         Some(Line {
             active: active.len(),
             started: self.state.tasks_of(name).take_while(|(_, task)| task.run.is_some()).take(1000).count(),
             next: next.take(most.min(affordable.saturating_sub(active.len()))).collect(),
         })
+    }
+
+    fn startable<'a>(&'a self, name: &'a Name) -> impl Iterator<Item = &'a TaskKey> {
+        let may_start = move |(key, task): &(&TaskKey, &Task)| {
+            task.run.is_none()
+                && task.end.is_none()
+                && task.not_before <= Some(self.now.wall)
+                && self.state.blockers(name, task).next().is_none()
+                && !self.waits_to_learn(key, task)
+        };
+        self.state.tasks_of(name).filter(may_start).map(|(key, _)| key)
     }
 
     fn queue(&mut self, key: TaskKey, run: Option<RunId>) {

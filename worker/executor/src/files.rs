@@ -132,7 +132,7 @@ impl Files<'_> {
         if real.starts_with(self.tree.root()) || real.starts_with(FILES) {
             Ok(real)
         } else {
-            Err(Error::other("the path leads out of the workspace"))
+            Err(Error::other("the path leads out of the workspace. Use run_command for scratch files"))
         }
     }
 

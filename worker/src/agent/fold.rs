@@ -9,7 +9,7 @@ use muster_proto::{
     text::shorten,
 };
 
-use super::{Agent, MOST_LOSSES, Stage, context, memory, merge, prompt};
+use super::{Agent, MOST_LOSSES, NO_VERDICT, Stage, context, memory, merge, prompt};
 use crate::model::{Kind, Turn};
 
 impl Agent {
@@ -52,6 +52,7 @@ impl Agent {
             (Event::Ran { .. } | Event::Connected { .. }, stage) => stage,
             (Event::CallFailed { kind, .. }, stage) => {
                 self.rejections += u32::from(kind == Kind::Rejected.label());
+                self.missing_verdicts += u32::from(kind == NO_VERDICT);
                 stage
             }
             (Event::Prepared { altered, generated }, _) => {
@@ -69,7 +70,10 @@ impl Agent {
                 if changed { Stage::Done } else { stage }
             }
             (Event::Passed, _) => Stage::Passed,
-            (Event::Judged { objection, .. }, Stage::Passed) => Stage::Audited(objection),
+            (Event::Judged { objection, .. }, stage @ (Stage::Passed | Stage::Rejected(_))) => {
+                self.audited = objection.is_none();
+                if self.audited && matches!(stage, Stage::Rejected(_)) { stage } else { Stage::Audited(objection) }
+            }
             (Event::Tried { trial }, stage) => {
                 self.trials.push(trial);
                 stage

@@ -21,6 +21,8 @@ use crate::model::Turn;
 
 /// How often in a row a run may lose its worker, or its sandbox, without getting any further.
 const MOST_LOSSES: u32 = 3;
+/// The kind of a failed call in which the judge of a recipe said neither yes nor no.
+pub const NO_VERDICT: &str = "no_verdict";
 const REMIND_EVERY: u64 = 20;
 const MOST_DISTILLING_STEPS: u64 = 12;
 
@@ -133,6 +135,8 @@ pub struct Agent {
     pub written: Option<String>,
     trials: Vec<Trial>,
     judged: bool,
+    audited: bool,
+    missing_verdicts: u32,
     rounds: u64,
     reminded_at: u64,
     /// Of the last few steps' calls, results and changes.
@@ -146,6 +150,7 @@ impl Agent {
     pub fn next(&self, work: &Work, task: &Assignment) -> Next {
         match self.learning_step(work, task).unwrap_or_else(|| self.usual_step(work, task)) {
             Next::Do(Action::Introduce(_)) if task.guidance.without_agent => Next::Do(Action::Defer),
+            Next::Do(Action::Introduce(_)) if self.awaits_audit(task) => self.audit(),
             next => next,
         }
     }
@@ -219,7 +224,7 @@ impl Agent {
                 Action::Judge
             }
             Stage::Done => Action::Verify,
-            Stage::Passed => Action::Audit,
+            Stage::Passed => return self.audit(),
             Stage::Audited(objection) => Action::Conclude(objection.clone().map(|why| Learned::Faulted { why })),
             Stage::Rejected(failure) if no_more_rounds && failure.reason == Reason::GuardRefused => {
                 Action::Block(Need::Guard, failure.detail.clone())
@@ -232,9 +237,22 @@ impl Agent {
         })
     }
 
+    /// Whether a recipe that was drawn for the judge has changed something here.
+    pub fn awaits_audit(&self, task: &Assignment) -> bool {
+        let is_drawn = |recipe: &Recipe| recipe.audit && self.recipes.get(&recipe.number) == Some(&true);
+        !self.audited && self.steps == 0 && task.guidance.recipes.iter().any(is_drawn)
+    }
+
+    fn audit(&self) -> Next {
+        match self.missing_verdicts {
+            ..MOST_LOSSES => Next::Do(Action::Audit),
+            count => Next::Fail(Failure::new(Reason::ModelFailed, format!("the judge gave no verdict, {count} times"))),
+        }
+    }
+
     pub fn made(&self) -> Made {
         let recipes = self.recipes.iter().filter(|(_, changed)| **changed).map(|(number, _)| *number).collect();
-        Made { by_agent: self.steps > 0, recipes, audited: matches!(self.stage, Stage::Audited(None)) }
+        Made { by_agent: self.steps > 0, recipes, audited: self.audited }
     }
 
     /// Whether even giving up has killed a worker, as making a huge patch might.

@@ -71,7 +71,7 @@ impl Gateway {
 /// What one command may reach, and what it did.
 pub struct Pass {
     gateway: Arc<Gateway>,
-    /// A phase, or `agent`.
+    /// The key that holds `hosts`: a phase, or `agent`.
     by: String,
     hosts: Vec<Host>,
     connections: Mutex<Vec<Connection>>,

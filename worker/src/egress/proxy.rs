@@ -31,6 +31,9 @@ pub async fn serve(pass: &Pass, stream: DuplexStream) {
         let to = target.as_ref().map_or_else(|| request.uri().to_string(), |(name, port)| format!("{name}:{port}"));
         let attempt = async move {
             let (name, port) = target.ok_or_else(|| Stopped::refused("this is a proxy, for http and https"))?;
+            if request.method() == Method::TRACE {
+                return Err(Stopped::refused("refused. A proxy answers TRACE with its own login"));
+            }
             let is_tunnel = request.method() == Method::CONNECT;
             let (far, through) = connect(pass, &name, port, is_tunnel).await?;
             if !is_tunnel {

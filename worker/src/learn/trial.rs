@@ -1,5 +1,7 @@
 //! Tries a new recipe on a repository, in a fresh sandbox, as a task of that repository would.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use muster_proto::{
     event::{Event, Record},
@@ -13,6 +15,7 @@ use muster_proto::{
 use super::agreement::Edits;
 use crate::{
     agent::Agent,
+    clock::Clock,
     guard,
     run::{Context, Stop},
     workspace::Workspace,
@@ -51,8 +54,10 @@ async fn attempt(context: Context<'_>, work: Work, case: &Case, script: &str) ->
         redo: None,
         ..context.task.clone()
     };
-    let mut workspace = Workspace::new(Context { task: &task, work: &work, ..context });
-    let (result, detail) = match Box::pin(fit(&mut workspace, case, script)).await {
+    // `run_time` is for one repository. Here each command's own time-out is the bound.
+    let clock = Clock::new(Duration::ZERO);
+    let mut workspace = Workspace::new(Context { task: &task, work: &work, clock: &clock, ..context });
+    let (result, detail) = match context.clock.stopped(Box::pin(fit(&mut workspace, case, script))).await {
         // The repository's own fault says nothing of the recipe.
         Err(Stop::Fail(failure)) => (Fit::Abstains, format!("it could not be tried: {}", failure.reason)),
         other => other?,
