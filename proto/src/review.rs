@@ -90,7 +90,7 @@ pub enum Sign {
     Same,
     Removed,
     Added,
-    /// Stands for lines that the diff leaves out.
+    /// Stands for lines that the diff leaves out. Its text is the heading that the next ones are under.
     Gap,
 }
 

@@ -88,7 +88,8 @@ impl File {
         let is_crlf = !self.is_whole
             && body.iter().all(|line| line.ends_with(b"\r") || line.starts_with(b"\\"))
             && body.iter().any(|line| line.starts_with(b" ") || line.starts_with(b"-"));
-        self.lines.push(Line { sign: Sign::Gap, number: new, text: String::new() });
+        let heading = head.split_once_str(" @@ ").map_or(&[][..], |(_, heading)| heading);
+        self.lines.push(Line { sign: Sign::Gap, number: new, text: visible(heading) });
         for line in body {
             let (sign, number) = match line.first() {
                 Some(b'-') => (Sign::Removed, old),

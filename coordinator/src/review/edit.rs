@@ -6,7 +6,7 @@ use muster_proto::review::Run;
 use serde::Serialize;
 use similar::{Algorithm, DiffOp, DiffTag};
 
-use super::tokens::{self, call_around, callee};
+use super::tokens::{self, call_around, callee, class_name};
 
 /// Comparing takes time by the square of this. A longer line counts as replaced whole.
 const MOST_TOKENS: usize = 1000;
@@ -16,7 +16,7 @@ pub struct Edit<'a> {
     ops: Vec<DiffOp>,
 }
 
-/// An edit without the text that has no bearing on it. All that is removed or added is here, letter for letter.
+/// An edit without the text that has no bearing on it. All that is removed or added is here.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Pattern {
     pieces: Vec<Piece>,
@@ -55,7 +55,9 @@ impl<'a> Edit<'a> {
         (similar::diff_ratio(&self.ops, self.sides[0].len(), self.sides[1].len()) >= 0.4).then(|| [0, 1].map(side))
     }
 
-    pub fn pattern(&self) -> Pattern {
+    /// `class` is the name of the class that the line is in. That name may differ: `super(A, self)` in the class `A` is
+    /// what `super(B, self)` is in `B`, and not what it would be in `C`.
+    pub fn pattern(&self, class: Option<&str>) -> Pattern {
         let (mut bearing, mut is_rename) = (self.sides.each_ref().map(|tokens| vec![false; tokens.len()]), true);
         for changed in self.ops.iter().filter(|op| op.tag() != DiffTag::Equal).map(ranges) {
             let names = [0, 1].map(|side| callee(&self.sides[side], changed[side].clone()));
@@ -68,11 +70,19 @@ impl<'a> Edit<'a> {
                 }
             }
         }
+        for (tokens, bearing) in self.sides.iter().zip(&mut bearing) {
+            class_name(tokens).into_iter().for_each(|place| bearing[place] = false);
+        }
+        let changed = |side: usize, range: Range<usize>| {
+            let tokens = &self.sides[side];
+            let is_class = |place| Some(tokens[place]) == class && callee(tokens, place..place + 1).is_none();
+            range.map(|place| if is_class(place) { "⟨its class⟩" } else { tokens[place] }).collect()
+        };
         let mut pieces = Vec::new();
         for op in &self.ops {
             let [old, new] = ranges(op);
             if op.tag() != DiffTag::Equal {
-                pieces.push(Piece::Changed([self.sides[0][old].concat(), self.sides[1][new].concat()]));
+                pieces.push(Piece::Changed([changed(0, old), changed(1, new)]));
                 continue;
             }
             for (old, new) in old.zip(new) {

@@ -74,7 +74,7 @@ impl Groups {
         for Group { shape, patches: members, waiting, .. } in &mut groups {
             *waiting = members.iter().filter(|it| !patches[**it].0.verdicts.shapes.contains_key(shape)).count();
         }
-        groups.sort_by_cached_key(|it| (it.waiting == 0, it.patches.len(), it.hunks.len(), it.shape.clone()));
+        groups.sort_by_cached_key(|it| (it.waiting == 0, it.hunks.len(), it.patches.len(), it.shape.clone()));
         Self { scope, patches, groups }
     }
 

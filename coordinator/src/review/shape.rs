@@ -12,6 +12,7 @@ use serde::Serialize;
 use super::{
     diff::{File, Line, NO_NEWLINE, sides},
     edit::{Edit, Pattern},
+    tokens,
 };
 
 const CONTEXT: usize = 3;
@@ -89,6 +90,14 @@ fn neighbour<'a>(lines: impl Iterator<Item = &'a Line>) -> &'a str {
     near.find(|line| !line.text.trim().is_empty()).map_or("", |line| &line.text)
 }
 
+/// The outermost class that the last `count` lines are all in. Where the diff has a gap, git says what it is in.
+fn class_above(lines: &[Line], count: usize) -> Option<&str> {
+    let is_heading = |line: &Line| line.sign == Sign::Gap || line.text.starts_with(char::is_alphabetic);
+    let (back, heading) = lines.iter().rev().take(1000).enumerate().find(|(_, line)| is_heading(line))?;
+    let tokens = tokens::split(&heading.text);
+    tokens::class_name(&tokens).filter(|_| back >= count).map(|place| tokens[place])
+}
+
 /// The extension, or the name if there is none, under any hidden folders: those hold what tools run by themselves.
 fn kind(path: &str) -> String {
     let (folders, name) = path.rsplit_once('/').unwrap_or(("", path));
@@ -101,11 +110,14 @@ impl<'a> Shape<'a> {
         let (block, kind) = (&file.lines[range.clone()], kind(&file.path));
         let (removed, added) = sides(block);
         if removed.len() == added.len() {
+            let class = class_above(&file.lines[..range.end], block.len());
             let pattern = |(old, new): (&Line, &Line)| {
                 let margin = if indent(&old.text) == indent(&new.text) { indent(&old.text).len() } else { 0 };
-                Edit::between(&old.text[margin..], &new.text[margin..]).pattern()
+                Edit::between(&old.text[margin..], &new.text[margin..]).pattern(class.filter(|_| margin > 0))
             };
-            let mut patterns: Vec<Pattern> = removed.iter().zip(added).map(pattern).collect();
+            // Git may count a blank line between two changes as changed.
+            let pairs = removed.iter().zip(added).filter(|(old, new)| old.text != new.text);
+            let mut patterns: Vec<Pattern> = pairs.map(pattern).collect();
             // Renaming a call does the same on whichever line, and however often.
             if patterns.iter().all(|pattern| pattern.is_rename) {
                 patterns.sort();

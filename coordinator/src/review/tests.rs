@@ -45,6 +45,22 @@ fn the_same_change_in_other_surroundings_has_the_same_shape() {
 }
 
 #[test]
+fn a_class_may_have_any_name_and_no_other_class_passes_for_it() {
+    let calls = |class: &str, named: &str| {
+        let hunk = edit(&format!("    super({named}, self).f()"), "    super().f()");
+        hunk.replace(" @@\n", &format!(" @@ class {class}(Base):\n"))
+    };
+    let opens = |class: &str| edit(&format!("class {class}(object):"), &format!("class {class}:"));
+    assert_eq!([shapes(calls("A", "A")), shapes(opens("A"))], [shapes(calls("B", "B")), shapes(opens("B"))]);
+    assert_eq!(
+        titles(&(calls("A", "A") + &opens("A"))),
+        ["super(⟨its class⟩, self) → super()", "class …(object): → class …:"]
+    );
+    let in_the_next_class = calls("A", "A").replace("\n-  ", "\n class B:\n-  ");
+    assert_all_differ(&[calls("A", "A"), calls("A", "B"), calls("A", "Base"), in_the_next_class]);
+}
+
+#[test]
 fn operators_calls_and_values_are_never_normalised_away() {
     assert_all_differ(&[
         edit("old(a, 1)", "new(a, 1)"),

@@ -40,6 +40,12 @@ fn is_name_part(token: &str) -> bool {
     token.starts_with(is_letter) || token == "." || token == "::"
 }
 
+/// The place of the name of the class that the line opens.
+pub fn class_name(tokens: &[&str]) -> Option<usize> {
+    let opening = tokens.iter().take_while(|token| token.starts_with(is_letter) || token.trim().is_empty()).count();
+    tokens[..opening].iter().position(|token| *token == "class").map(|place| place + 2).filter(|place| *place < opening)
+}
+
 /// The dotted name that `range` lies in, with its `(` and with a word that defines it, if that name is called.
 pub fn callee(tokens: &[&str], range: Range<usize>) -> Option<Range<usize>> {
     let start = range.start - tokens[..range.start].iter().rev().take_while(|it| is_name_part(it)).count();
