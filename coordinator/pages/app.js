@@ -127,12 +127,13 @@ document.addEventListener("keydown", (event) => {
   }
   if (target instanceof HTMLInputElement || event.ctrlKey || event.metaKey || event.altKey) return;
   if (key === "j" || key === "k") return goTo(cards()[card ? cards().indexOf(card) + (key === "j" ? 1 : -1) : 0]);
-  // A key that is held down, or a card that has been scrolled away, would decide what nobody has read.
-  const box = card?.getBoundingClientRect();
-  if (event.repeat || !box || box.bottom < 0 || box.top > innerHeight) return;
   const control = card?.querySelector(`[data-key="${CSS.escape(key)}"]`);
   if (!(control instanceof HTMLElement)) return;
   event.preventDefault();
+  // A key that is held down, or a button that is off the screen, would decide what nobody has read.
+  const { top, bottom } = control.getBoundingClientRect();
+  if (event.repeat) return;
+  if (top > innerHeight || bottom < 0) return scrollBy(0, Math.sign(top) * innerHeight * 0.8);
   if (control instanceof HTMLTextAreaElement) control.focus();
   else control.click();
 });

@@ -80,7 +80,7 @@ impl RunPage {
             tokens => events().filter_map(Event::usage).map(|usage| usage.total()).sum::<u64>(),
             worker => events().rev().find_map(|it| if let Event::Claimed { worker, .. } = it { Some(worker) } else { None }),
             last_failure => events().rev().find_map(failure),
-            files => if patch.is_some() { in_patch(&files) } else { at_checkpoint(records) },
+            files => if files.is_empty() && outcome.is_none() { at_checkpoint(records) } else { in_patch(&files) },
             checks => last_checks(records),
             timeline => timeline::entries(records, self.has_checks).into_iter().map(entry).collect::<Value>(),
             ..row(&self.task)
