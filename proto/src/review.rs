@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     ids::{Name, RunId, TaskId},
     status::{Cause, Pause, Reason},
+    text::counted,
 };
 
 /// A campaign's patches by kind of change, and its failures by kind of error.
@@ -165,13 +166,16 @@ pub enum Verdict {
     Reopen,
 }
 
-impl Verdict {
-    pub fn past_tense(self) -> &'static str {
-        match self {
-            Self::Approve => "approved",
-            Self::Reject => "rejected",
-            Self::Reopen => "reopened",
-        }
+impl Ruling {
+    /// Such as "approved 2 groups".
+    pub fn summary(&self) -> String {
+        let verb = match self.verdict {
+            Verdict::Approve => "approved",
+            Verdict::Reject if self.note.is_some() => "sent back",
+            Verdict::Reject => "rejected",
+            Verdict::Reopen => "reopened",
+        };
+        format!("{verb} {}", counted(self.tickets.len(), "group"))
     }
 }
 

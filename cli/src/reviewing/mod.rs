@@ -109,12 +109,7 @@ async fn review(global: &Global, options: Options) -> Result<Exit> {
 
 async fn rule(api: &Api, name: &Name, ruling: &Ruling) -> Result<Affected> {
     let done: Affected = api.post(&format!("/v1/campaigns/{name}/review"), ruling).await?;
-    let verb = if ruling.note.is_some() { "sent back" } else { ruling.verdict.past_tense() };
-    output::note(format!(
-        "{name}: {verb} {} in {}",
-        counted(ruling.tickets.len(), "group"),
-        counted(done.tasks, "task")
-    ));
+    output::note(format!("{name}: {} in {}", ruling.summary(), counted(done.tasks, "task")));
     Ok(done)
 }
 

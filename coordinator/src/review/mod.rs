@@ -19,7 +19,6 @@ use muster_proto::{
     message::Redo,
     review::{Ruling, Verdict, held},
     spec::Invalid,
-    text::counted,
 };
 use serde::{Deserialize, Serialize};
 
@@ -118,7 +117,8 @@ impl Core {
 
     /// Does all of it or none, and gives the number of patches that it made a difference to.
     pub fn rule(&mut self, name: &Name, ruling: Ruling, covered: Vec<Covered>, by: &str) -> Result<usize, Refusal> {
-        let Ruling { verdict, tickets, tasks, note } = ruling;
+        let summary = ruling.summary();
+        let Ruling { verdict, tasks, note, .. } = ruling;
         if let Some(note) = &note {
             Invalid::unless(verdict == Verdict::Reject, "note", "goes with `reject` only")?;
             Invalid::unless(!note.trim().is_empty() && note.len() <= 20_000, "note", "is empty, or over 20,000 bytes")?;
@@ -150,8 +150,7 @@ impl Core {
             return Ok(0);
         }
         let keys: Vec<TaskKey> = changed.iter().map(|(key, _)| key.clone()).collect();
-        let verb = if note.is_some() { "sent back" } else { verdict.past_tense() };
-        self.record(name, by, format!("{verb} {} in {}", counted(tickets.len(), "group"), self.describe(&keys)));
+        self.record(name, by, format!("{summary} in {}", self.describe(&keys)));
         if let Some(note) = note {
             self.give_work(name, |core| core.send_back(name, changed, &note, by))?;
         }

@@ -53,7 +53,10 @@ fn a_cookie_stands_for_its_token_on_the_pages_and_only_for_requests_from_them() 
     assert_eq!(status("/campaigns/c/actions/pause", &format!("-b admin {own} -d ''")), "303");
     assert_eq!(fleet.api("GET", "/v1/campaigns/c", None)["state"], "paused");
 
-    assert_has(&curl("/campaigns/nothing", "-b admin -H 'Accept: text/html'"), ">there is no campaign <code>nothing</code></p>");
+    assert_has(
+        &curl("/campaigns/nothing", "-b admin -H 'Accept: text/html'"),
+        ">there is no campaign <code>nothing</code></p>",
+    );
     assert_eq!(
         ["?status=odd", "?page=-1", "?page=99"].map(|it| status(&format!("/campaigns/c{it}"), "-b admin")),
         ["400", "400", "200"]

@@ -102,6 +102,10 @@ fn at_a_terminal_a_note_sends_the_task_back_to_the_agent() {
     assert_eq!((project.patch("odd"), model.count()), (project.patch("x"), 6));
     assert_eq!(approved(&project), ["x"]);
     assert_has(&project.muster("status c").stdout, "admin sent back 1 group in repos/odd");
+
+    project.muster(&format!("review c --reject {} --only x --note Again.", tickets(&project)[0])).exits(0);
+    assert_has(&model.calls()[6].news.concat(), "Again.\n\nIn: a");
+    assert_eq!(approved(&project), [""; 0]);
 }
 
 #[test]
