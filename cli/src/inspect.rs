@@ -16,13 +16,16 @@ use crate::{
     api::{Api, records},
     args::Global,
     output::{self, cost, grouped, say},
-    progress, run, session, timeline,
+    progress, publishing, run, session, timeline,
 };
 
 pub async fn status(global: &Global, name: Option<Name>) -> Result<Exit> {
     session::connect(global, async |api| {
         let workers: Vec<Worker> = api.get("/v1/workers", &()).await?;
         let Some(name) = &name else { return overview(global, api, &workers).await };
+        if global.server.is_none() {
+            publishing::refresh(api, name).await?;
+        }
         let (campaign, tasks) = (api.campaign(name).await?, api.tasks(name).await?);
         if global.json {
             output::json(&json!({"campaign": campaign, "tasks": tasks, "workers": workers}))?;
@@ -45,6 +48,10 @@ pub async fn status(global: &Global, name: Option<Name>) -> Result<Exit> {
             say(format!("{:.0} {} {}", act.at, act.by, act.what));
         }
         list_workers(&workers);
+        if campaign.pull_requests.is_some() {
+            say("");
+            publishing::print_requests(&campaign, &tasks);
+        }
         progress::closing_table(&campaign, &tasks, None);
         Ok(run::exit_for(&campaign))
     })
@@ -58,7 +65,10 @@ async fn overview(global: &Global, api: &Api, workers: &[Worker]) -> Result<Exit
         return Ok(Exit::Good);
     }
     let row = |it: &Campaign| {
-        [it.name.to_string(), it.state.to_string(), grouped(it.tokens.total), cost(it.cost_usd), output::counts(it)]
+        let requests =
+            it.pull_requests.as_ref().map(|pulls| format!("; pull requests: {}", publishing::summary(pulls)));
+        let counts = output::counts(it) + &requests.unwrap_or_default();
+        [it.name.to_string(), it.state.to_string(), grouped(it.tokens.total), cost(it.cost_usd), counts]
     };
     output::table(["campaign", "state", "tokens", "cost", "tasks"], campaigns.iter().map(row));
     list_workers(workers);

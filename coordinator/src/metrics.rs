@@ -65,6 +65,10 @@ pub fn gather(core: &Core) -> prometheus::Result<Vec<MetricFamily>> {
     let cap = gauge("muster_budget_cap", "A campaign's cap", &["campaign", "unit"])?;
     let left = gauge("muster_budget_left", "What is left under a campaign's cap", &["campaign", "unit"])?;
     let cache = gauge("muster_cache_hit_ratio", "Share of input tokens read from the provider's cache", &["campaign"])?;
+    let requests = gauge("muster_pull_requests", "Pull requests now", &["campaign", "state"])?;
+    let waits =
+        gauge("muster_pull_requests_waiting", "Pull requests by what they wait for", &["campaign", "waits_for"])?;
+    let halted = gauge("muster_publishing_paused", "1 while a campaign opens no pull requests", &["campaign"])?;
 
     let (mut depth, mut age) = (0, 0.0_f64);
     for name in core.state.campaigns.keys() {
@@ -83,6 +87,13 @@ pub fn gather(core: &Core) -> prometheus::Result<Vec<MetricFamily>> {
         for ((status, reason), count) in counts {
             tasks(&[id, &status.to_string(), &label(reason)], count as f64);
         }
+        let pulls = view.pull_requests.unwrap_or_default();
+        // A series that exists from the start lets a dashboard show 0.
+        requests(&[id, "open"], 0.0);
+        waits(&[id, "merge"], 0.0);
+        pulls.states.iter().for_each(|(state, count)| requests(&[id, &state.to_string()], *count as f64));
+        pulls.waits_for.iter().for_each(|(wait, count)| waits(&[id, &wait.to_string()], *count as f64));
+        halted(&[id], f64::from(u8::from(pulls.paused.is_some())));
         if let Some(pause) = view.pause.filter(|_| view.state != api::State::Finished) {
             paused(&[id, &pause.cause.to_string()], 1.0);
         }

@@ -14,30 +14,7 @@ use muster_proto::{
     status::{Failure, Reason},
 };
 
-use crate::{Credential, Error, Snapshot, command::Git, route::Route};
-
-const FETCH_TIMEOUT: Duration = Duration::from_secs(30 * 60);
-/// Git has no exit codes for these, so its English messages are all there is to go by.
-const LASTING_FAULTS: &[(&str, Reason)] = &[
-    ("couldn't find remote ref HEAD", Reason::EmptyRepository),
-    ("couldn't find remote ref", Reason::RefNotFound),
-    ("not our ref", Reason::RefNotFound),
-    ("unadvertised object", Reason::RefNotFound),
-    ("invalid refspec", Reason::RefNotFound),
-    ("does not appear to be a git repository", Reason::RepositoryUnavailable),
-    ("not found", Reason::RepositoryUnavailable),
-    ("Authentication failed", Reason::RepositoryUnavailable),
-    ("could not read Username", Reason::RepositoryUnavailable),
-    ("could not read Password", Reason::RepositoryUnavailable),
-    ("Permission denied", Reason::RepositoryUnavailable),
-    ("Host key verification failed", Reason::RepositoryUnavailable),
-    ("dubious ownership", Reason::RepositoryUnavailable),
-    ("mismatched algorithms", Reason::RepositoryUnavailable),
-    ("certificate", Reason::RepositoryUnavailable),
-    ("returned error: 30", Reason::RepositoryUnavailable),
-    ("returned error: 401", Reason::RepositoryUnavailable),
-    ("returned error: 403", Reason::RepositoryUnavailable),
-];
+use crate::{Credential, Error, Snapshot, fetch::Source, route::Route};
 
 pub struct Cache {
     root: PathBuf,
@@ -69,49 +46,10 @@ impl Cache {
             return Ok(Snapshot::open(entry, commit.to_owned(), in_use));
         }
         initialise(&repository)?;
-        let wanted = repo.git_ref.as_deref().unwrap_or("HEAD");
-        let mut commit = self.fetch(&repository, repo, pinned.unwrap_or(wanted)).await;
-        if pinned.is_some() && commit.is_err() {
-            // Some servers give out only what a ref names.
-            let by_name = self.fetch(&repository, repo, wanted).await;
-            if by_name.as_deref().ok() == pinned {
-                commit = by_name;
-            }
-        }
-        Snapshot::build(entry, commit?, in_use).await
-    }
-
-    async fn fetch(&self, repository: &Path, repo: &Repo, wanted: &str) -> Result<String, Error> {
-        let shallow = self.fetch_with(repository, repo, wanted, "--depth=1").await;
-        let fetched = match shallow {
-            Err(Error::Git { stderr, .. }) if stderr.contains("dumb http") => {
-                self.fetch_with(repository, repo, wanted, "--quiet").await
-            }
-            other => other,
-        };
-        if let Err(Error::Git { stderr, .. }) = &fetched {
-            let mut reason = LASTING_FAULTS.iter().find(|(text, _)| stderr.contains(text)).map(|(_, reason)| *reason);
-            let has_branches = || self.remote(repository, repo, "ls-remote").args(["--heads", "--", &repo.url]).line();
-            if reason == Some(Reason::EmptyRepository) && !has_branches().await.is_ok_and(|heads| heads.is_empty()) {
-                reason = Some(Reason::RefNotFound);
-            }
-            return Err(Error::Task(Failure::new(reason.unwrap_or(Reason::FetchFailed), stderr)));
-        }
-        fetched?;
-        let resolve = Git::isolated(repository, "rev-parse").args(["--verify", "FETCH_HEAD^{commit}"]);
-        resolve.line().await.map_err(|error| error.because(Reason::RefNotFound))
-    }
-
-    async fn fetch_with(&self, repository: &Path, repo: &Repo, wanted: &str, depth: &str) -> Result<Vec<u8>, Error> {
-        let options = ["--quiet", "--keep", "--no-tags", "--no-recurse-submodules", "--no-auto-maintenance", depth];
-        let fetch = self.remote(repository, repo, "fetch").args(options).args(["--", &repo.url, wanted]);
-        let late = || Err(Error::Task(Failure::new(Reason::FetchFailed, "the fetch took over 30 minutes")));
-        tokio::time::timeout(FETCH_TIMEOUT, fetch.run()).await.unwrap_or_else(|_| late())
-    }
-
-    fn remote(&self, repository: &Path, repo: &Repo, verb: &str) -> Git {
         let under = |forge: &&Credential| repo.url.starts_with(&format!("{}/", forge.url.trim_end_matches('/')));
-        self.route.git(repository, verb, self.credentials.iter().find(under))
+        let credential = self.credentials.iter().find(under);
+        let source = Source { route: &self.route, credential, repository: &repository, url: &repo.url };
+        Snapshot::build(entry, source.commit(repo.git_ref.as_deref(), pinned).await?, in_use).await
     }
 
     /// Deletes the repositories that were used longest ago, until the rest fit in `limit` bytes.
@@ -156,7 +94,7 @@ async fn lock(path: &Path, attempt: fn(&File) -> Result<(), TryLockError>) -> io
     }
 }
 
-fn initialise(repository: &Path) -> io::Result<()> {
+pub(crate) fn initialise(repository: &Path) -> io::Result<()> {
     // The caller holds the entry's lock, so this one was left by a git that was killed.
     let _ = fs::remove_file(repository.join("shallow.lock"));
     if repository.join("HEAD").exists() {

@@ -1,18 +1,23 @@
-//! The trusted side of git: fetching, caching, and making patches from untrusted bytes.
+//! The trusted side of git: fetching, caching, making patches from untrusted bytes, and pushing them.
 //!
-//! Only a fetch reads the user's git configuration, for its credentials. All else runs in a bare
-//! repository of Muster's own with no configuration, so no hook, filter or driver can be named.
+//! The user's git configuration is read only to reach a remote, and for a commit's author and signature. All else
+//! runs in a bare repository of Muster's own with no configuration, so no hook, filter or driver can be named.
 
 mod apply;
+mod bench;
 mod cache;
 mod command;
+mod commit;
+mod fetch;
 mod patch;
 mod route;
 mod snapshot;
 
 pub use apply::{Applied, apply_to_checkout};
+pub use bench::{Bench, Benches, Branches, Remote};
 pub use cache::Cache;
 pub use command::version;
+pub use commit::{Draft, Sealed};
 use muster_proto::status::Failure;
 pub use patch::Patch;
 pub use route::Credential;

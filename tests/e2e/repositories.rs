@@ -4,7 +4,7 @@ use std::{net::TcpStream, process::Command};
 
 use muster_testkit::{
     Process, Project, assert_has,
-    fleet::http,
+    forge::{Forge, Kind, Trait},
     server::{Recorder, free_port},
     wait_until,
 };
@@ -97,43 +97,16 @@ fn ssh_uses_the_users_own_key_and_never_prompts() {
 #[test]
 fn a_forges_token_reads_its_private_repositories_and_goes_nowhere_else() {
     let mut project = Project::with_repos(["x"]);
-    let port = free_port();
-    let url = format!("http://127.0.0.1:{port}");
-    project.write("gitea/app.ini", format!(include_str!("../fixtures/gitea.ini"), port = port));
-    // Gitea refuses to run as root.
-    let user = "if [ $(id -u) = 0 ]; then chmod 755 .; chown -R nobody gitea; as='setpriv --reuid=65534 --regid=65534 --clear-groups env USER=nobody'; fi";
-    project.sh("cp -L $(command -v gitea) gitea/gitea");
-    let gitea = format!("{user}; cd gitea; HOME=$PWD exec $as ./gitea -w $PWD -c $PWD/app.ini");
-    let _server =
-        Process::start(Command::new("bash").args(["-c", &format!("{gitea} web")]).current_dir(project.path()));
-    wait_until("Gitea answers", || http("GET", &format!("{url}/api/healthz"), "", None).0 == 200);
-    project.sh(&format!("{gitea} admin user create --username bot --password long-password --email bot@example.invalid --must-change-password=false"));
-    let token = project.sh(&format!(
-        "{gitea} admin user generate-access-token --username bot --raw --scopes write:repository,write:user"
-    ));
-    let token = token.trim();
-    for name in ["private", "archived"] {
-        assert_eq!(
-            http(
-                "POST",
-                &format!("{url}/api/v1/user/repos"),
-                token,
-                Some(&json!({"name": name, "private": true, "auto_init": true}))
-            )
-            .0,
-            201
-        );
-    }
-    assert_eq!(
-        http("PATCH", &format!("{url}/api/v1/repos/bot/archived"), token, Some(&json!({"archived": true}))).0,
-        200
-    );
+    let forge = Forge::start(Kind::Gitea);
+    forge.repo("private", &[], "echo old > a");
+    forge.repo("archived", &[Trait::Archived], "echo old > a");
+    let (url, org, token) = (forge.url(), &forge.org, &forge.token);
 
     let other = Recorder::start(|_, _| (404, vec![], vec![]));
     let repos = [
-        format!("{url}/bot/private.git"),
-        format!("{url}/bot/archived"),
-        format!("{url}/bot/missing"),
+        format!("{url}/{org}/private.git"),
+        format!("{url}/{org}/archived"),
+        format!("{url}/{org}/missing"),
         other.server.url() + "/other",
     ];
     project.campaign(json!({"repos": repos, "script": "touch new"}));

@@ -1,12 +1,115 @@
 //! The routes for discovery and pull requests.
 
-use muster_proto::spec::Spec;
+use std::{convert::Infallible, time::Duration};
 
-use super::{App, Failure, openapi::Routes};
+use axum::{
+    Json,
+    extract::State,
+    http::header::CONTENT_TYPE,
+    response::{IntoResponse, Response},
+};
+use futures::stream;
+use muster_proto::{
+    forge::{Plan, Planning},
+    ids::Name,
+    pull::{Chosen, Close, Merge, Ordered, Publish},
+    repo::Entry,
+    spec::Spec,
+};
+use tokio::time::timeout;
 
-pub fn routes(_api: &mut Routes) {}
+use super::{
+    App, Failure,
+    extract::{Body, Path, Query},
+    handlers::{Answer, By},
+    openapi::Routes,
+};
+use crate::{core::Refusal, publish, service::NotLeading};
+
+/// Under the time after which clients and proxies give up on a silent connection.
+const LONGEST_SILENCE: Duration = Duration::from_secs(5);
+
+pub fn routes(api: &mut Routes) {
+    let at = |rest: &str| format!("/v1/campaigns/{{name}}/{rest}");
+    let summary = "Answer a spec's queries. After 5 seconds the status is 200, and the body may still be a Problem";
+    api.post("/v1/plan", summary, plan).query::<Planning>().body::<Spec>().gives::<Plan>();
+    api.post(&at("publish"), "Queue the tasks that succeeded for publishing", publish)
+        .body::<Publish>()
+        .gives::<Ordered>();
+    api.post(&at("publish/stop"), "Open no more requests", stop_publishing).gives::<Ordered>();
+    api.post(&at("merge"), "Merge the requests that are green", merge).body::<Merge>().gives::<Ordered>();
+    api.post(&at("close"), "Close requests", close).body::<Close>().gives::<Ordered>();
+    api.post(&at("upkeep"), "Bring requests up to date. It may spend", upkeep).body::<Chosen>().gives::<Ordered>();
+    api.post(&at("refresh"), "Look at open requests now", refresh).body::<Chosen>().gives::<Ordered>();
+}
 
 /// Replaces each entry of `repos` that is a query by the repositories that it finds.
-pub async fn discover(_app: &App, _spec: &mut Spec) -> Result<(), Failure> {
+pub async fn discover(app: &App, spec: &mut Spec) -> Result<(), Failure> {
+    if spec.repos.iter().any(|entry| entry.0.is_query()) {
+        spec.repos = app.plan(spec, false).await?.repos.into_iter().map(Entry).collect();
+    }
     Ok(())
+}
+
+impl App {
+    async fn plan(&self, spec: &Spec, access: bool) -> Result<Plan, Failure> {
+        let name = spec.name.clone();
+        let Json(known): Json<Vec<_>> = self
+            .ask(move |core| Ok(core.state.all_tasks_of(&name).map(|(_, task)| task.repo.clone()).collect()))
+            .await?;
+        Ok(publish::plan(&self.settings, spec, &known, access).await.map_err(Refusal::Invalid)?)
+    }
+}
+
+/// A large organisation takes minutes. Line ends, which JSON allows before a value, keep the connection open.
+async fn plan(State(app): State<App>, Query(how): Query<Planning>, Body(mut spec): Body<Spec>) -> Response {
+    let mut planned = Box::pin(async move {
+        spec.list_rows().map_err(Refusal::Invalid)?;
+        app.plan(&spec, how.access).await
+    });
+    if let Ok(ended) = timeout(LONGEST_SILENCE, &mut planned).await {
+        return ended.map(Json).into_response();
+    }
+    let chunks = stream::unfold(Some(planned), |planned| async {
+        let mut planned = planned?;
+        let (chunk, rest) = match timeout(LONGEST_SILENCE, &mut planned).await {
+            Ok(Ok(plan)) => (serde_json::to_vec(&plan).ok()?, None),
+            Ok(Err(Failure(_, problem))) => (serde_json::to_vec(&problem).ok()?, None),
+            Err(_) => (b"\n".to_vec(), Some(planned)),
+        };
+        Some((Ok::<_, Infallible>(chunk), rest))
+    });
+    ([(CONTENT_TYPE, "application/json")], axum::body::Body::from_stream(chunks)).into_response()
+}
+
+async fn publish(
+    State(app): State<App>,
+    by: By,
+    Path(name): Path<Name>,
+    Body(order): Body<Publish>,
+) -> Answer<Ordered> {
+    let Json((ordered, proposals)) = app.ask(move |core| core.publish(&name, &order, &by.name)).await?;
+    // Off the coordinator's own task, since many bodies take a while.
+    let previews = tokio::task::spawn_blocking(move || proposals.iter().map(|it| it.preview()).collect());
+    Ok(Json(Ordered { previews: previews.await.map_err(|_| NotLeading)?, ..ordered }))
+}
+
+async fn stop_publishing(State(app): State<App>, by: By, Path(name): Path<Name>) -> Answer<Ordered> {
+    app.ask(move |core| core.stop_publishing(&name, &by.name)).await
+}
+
+async fn merge(State(app): State<App>, by: By, Path(name): Path<Name>, Body(order): Body<Merge>) -> Answer<Ordered> {
+    app.ask(move |core| core.merge(&name, order, &by.name)).await
+}
+
+async fn close(State(app): State<App>, by: By, Path(name): Path<Name>, Body(order): Body<Close>) -> Answer<Ordered> {
+    app.ask(move |core| core.close(&name, order, &by.name)).await
+}
+
+async fn upkeep(State(app): State<App>, by: By, Path(name): Path<Name>, Body(which): Body<Chosen>) -> Answer<Ordered> {
+    app.ask(move |core| core.upkeep(&name, which, &by.name)).await
+}
+
+async fn refresh(State(app): State<App>, Path(name): Path<Name>, Body(which): Body<Chosen>) -> Answer<Ordered> {
+    app.ask(move |core| core.refresh(&name, which)).await
 }

@@ -1,41 +1,146 @@
-//! Pull requests.
+//! From a forge's repositories to merged pull requests.
+//!
+//! An order (`orders.rs`) only stores what is wanted of each task's [`Request`]. `queue.rs` decides, without I/O, which
+//! may be done now; `job.rs` does it; `outcome.rs` takes in what came of it. Every job first asks the forge what is
+//! there already, so doing one twice does no harm.
 
-use muster_proto::{
-    bus::Bus,
-    ids::{Name, TaskId},
-    pull::{Pull, PullRequest, Pulls},
+mod discover;
+mod forge;
+mod job;
+mod orders;
+mod outcome;
+mod outside;
+mod pace;
+mod plan;
+mod push;
+mod queue;
+mod request;
+mod text;
+mod views;
+mod wording;
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
 };
 
-use crate::{Settings, core::Core, service::Handle, state::TaskKey, table::tables};
+use jiff::Timestamp;
+use muster_proto::{ids::Name, pull::PullRequest, status::Status};
+
+pub use self::{job::serve, plan::plan};
+use self::{
+    pace::Pace,
+    queue::{Flight, Line},
+    request::{Request, Want},
+};
+use crate::{Mode, core::Core, state::TaskKey, table::tables};
 
 tables! {
     Publishing, PublishingRows {
-        pulls: TaskId => Pull,
+        /// Each campaign's `pull_request` key.
+        settings: Name => Arc<PullRequest>,
+        lines: Name => Line,
+        requests: TaskKey => Request,
+        /// By forge.
+        paces: String => Pace,
     }
 }
 
 /// What is not stored.
 #[derive(Default)]
-pub struct Live {}
+pub struct Live {
+    /// What was asked for since this coordinator started. A private one does nothing else.
+    awake: HashSet<TaskKey>,
+    /// Someone waits for a look at these.
+    stale: HashSet<TaskKey>,
+    looked_at: HashMap<TaskKey, Timestamp>,
+    /// By forge: when tracking may look next.
+    next_look: HashMap<String, Timestamp>,
+    flights: HashMap<TaskKey, Flight>,
+    /// When each campaign last started a job, so that they take turns.
+    served_at: HashMap<Name, Timestamp>,
+    /// The limit that each campaign's queue waits for.
+    held: HashMap<Name, String>,
+}
 
-impl Core {
-    /// A spec was submitted.
-    pub fn configure_publishing(&mut self, _name: &Name, _request: Option<PullRequest>) {}
-
-    /// A task has its result.
-    pub fn offer_result(&mut self, _key: &TaskKey) {}
-
-    /// The campaign is about to be deleted.
-    pub fn forget_pulls(&mut self, _name: &Name) {}
-
-    pub fn pull_view(&self, _key: &TaskKey) -> Option<Pull> {
-        None
+impl Publishing {
+    fn of(&self, name: &Name) -> impl Iterator<Item = (&TaskKey, &Request)> {
+        self.requests.range((name.clone(), 0)..=(name.clone(), u32::MAX))
     }
 
-    pub fn pulls_view(&self, _name: &Name) -> Option<Pulls> {
-        None
+    fn settings_of(&self, name: &Name) -> Arc<PullRequest> {
+        self.settings.get(name).cloned().unwrap_or_default()
     }
 }
 
-/// Works the queue for as long as the coordinator lives.
-pub async fn serve(_coordinator: &Handle, _bus: &Bus, _settings: &Settings) {}
+impl Core {
+    /// A spec was submitted.
+    pub fn configure_publishing(&mut self, name: &Name, request: Option<PullRequest>) {
+        let settings = request.unwrap_or_default();
+        if *self.publishing.settings_of(name) != settings {
+            self.publishing.settings.insert(name.clone(), Arc::new(settings));
+        }
+        if self.publishing.settings_of(name).auto {
+            let ended = self.state.tasks_of(name).filter(|(_, task)| task.end.is_some());
+            for key in ended.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
+                self.offer_result(&key);
+            }
+        }
+    }
+
+    /// A task has its result.
+    pub fn offer_result(&mut self, key: &TaskKey) {
+        let (task, settings) = (&self.state.tasks[key], self.publishing.settings_of(&key.0));
+        let redo = self.publishing.requests.get(key).and_then(|request| request.redo.as_ref());
+        let by_upkeep = redo.is_some() && redo == task.redo.as_ref();
+        let is_fit = self.status(&key.0, task) == Status::Success
+            && (by_upkeep || (settings.auto && (settings.unverified || self.state.layers(key).has_checks())));
+        if redo.is_some() {
+            self.change_request(key, |request| request.redo = None);
+        }
+        if is_fit && self.is_outdated(key) {
+            self.queue_publication(key, None);
+        }
+    }
+
+    /// The campaign is about to be deleted. Its requests stay on the forge.
+    pub fn forget_pulls(&mut self, name: &Name) {
+        for key in self.publishing.of(name).map(|(key, _)| key.clone()).collect::<Vec<_>>() {
+            self.drop_request(&key);
+        }
+        self.publishing.settings.remove(name);
+        self.publishing.lines.remove(name);
+    }
+
+    fn drop_request(&mut self, key: &TaskKey) {
+        self.publishing.requests.remove(key);
+        let live = &mut self.publisher;
+        live.awake.remove(key);
+        live.stale.remove(key);
+        live.looked_at.remove(key);
+        live.flights.remove(key);
+        self.change_task(key, |_| {});
+    }
+
+    /// Stores the request, and tells those who follow the task, only if it did change.
+    fn change_request(&mut self, key: &TaskKey, change: impl FnOnce(&mut Request)) {
+        let Some(before) = self.publishing.requests.get(key) else { return };
+        let mut request = before.clone();
+        change(&mut request);
+        if request != *before {
+            self.publishing.requests.insert(key.clone(), request);
+            self.change_task(key, |_| {});
+        }
+    }
+
+    fn want(&mut self, key: &TaskKey, want: Want) {
+        self.publisher.awake.insert(key.clone());
+        self.change_request(key, |request| {
+            (request.want, request.problem, request.attempts, request.not_before) = (Some(want), None, 0, None);
+        });
+    }
+
+    fn is_awake(&self, key: &TaskKey) -> bool {
+        self.settings.mode == Mode::Shared || self.publisher.awake.contains(key)
+    }
+}

@@ -1,0 +1,133 @@
+//! `publish`, `merge`, `close` and `upkeep`: each gives its order, waits for the queue, and says what came of it.
+
+use std::{cell::RefCell, collections::HashSet};
+
+use anyhow::{Result, ensure};
+use muster_proto::{
+    api::Task,
+    ids::Name,
+    pull::{Chosen, Ordered, Preview, Publish, Pull, PullState, Wait},
+};
+use serde::Serialize;
+use serde_json::json;
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    Target,
+    tracking::{print_requests, tally, wait},
+};
+use crate::{
+    Exit,
+    api::Api,
+    args::{Global, Watch},
+    output::{self, note, say},
+    run, session, signals,
+};
+
+pub async fn publish(global: &Global, target: &Target, order: &Publish) -> Result<Exit> {
+    if !order.dry_run {
+        return give(global, target, "publish", order).await;
+    }
+    let ordered = session::connect(global, async |api| send(api, &target.campaign, "publish", order).await).await?;
+    if global.json {
+        return output::json(&ordered).map(|()| Exit::Good);
+    }
+    if let Some(Preview { repo, title, body, .. }) = ordered.previews.first() {
+        say(format!("The request for {repo}:\n\n{title}\n\n{body}\n"));
+    }
+    let row = |it: &Preview| [&it.repo, &it.action, &it.branch, &it.title].map(String::clone);
+    output::table(["repository", "would", "branch", "title"], ordered.previews.iter().map(row));
+    Ok(Exit::Good)
+}
+
+pub async fn stop(global: &Global, name: &Name) -> Result<Exit> {
+    session::connect(global, async |api| {
+        send(api, name, "publish/stop", &()).await?;
+        let pulls = api.campaign(name).await?.pull_requests;
+        match global.json {
+            true => output::json(&pulls)?,
+            false => say(pulls.and_then(|pulls| pulls.paused).unwrap_or_default()),
+        }
+        Ok(Exit::Good)
+    })
+    .await
+}
+
+pub async fn give(global: &Global, target: &Target, verb: &str, order: &impl Serialize) -> Result<Exit> {
+    let (name, stop) = (&target.campaign, signals::stop_token()?);
+    ensure!(
+        !target.detach || global.server.is_some(),
+        "--detach needs --server: without one, the work ends with this command"
+    );
+    let first = RefCell::new(None);
+    session::connect(global, async |api| {
+        // After a change of host, it is given again for the same tasks, so that a limit is not spent twice.
+        let mut body = serde_json::to_value(order)?;
+        if let Some(Ordered { tasks, .. }) = first.borrow().as_ref().filter(|it: &&Ordered| !it.tasks.is_empty()) {
+            body["tasks"] = json!(tasks);
+        }
+        let ordered = send(api, name, verb, &body).await?;
+        let ordered = first.borrow_mut().get_or_insert(ordered).clone();
+        if target.detach {
+            return if global.json { output::json(&ordered) } else { Ok(()) }.map(|()| Exit::Good);
+        }
+        wait(api, name, &stop).await?;
+        conclude(global, api, name, verb, &ordered).await
+    })
+    .await
+}
+
+pub async fn upkeep(global: &Global, name: &Name, which: &Chosen, watch: &Watch) -> Result<Exit> {
+    let ordered = RefCell::new(Ordered::default());
+    let start = async |api: &Api| {
+        *ordered.borrow_mut() = send(api, name, "upkeep", which).await?;
+        if watch.detach {
+            return Ok(());
+        }
+        wait(api, name, &CancellationToken::new()).await?;
+        // An earlier upkeep may have been interrupted.
+        let waits = api.campaign(name).await?.pull_requests.unwrap_or_default().waits_for;
+        if waits.contains_key(&Wait::Upkeep) {
+            api.post::<serde_json::Value>(&format!("/v1/campaigns/{name}/resume"), &()).await?;
+        }
+        Ok(())
+    };
+    let ran =
+        run::start_and_follow(global, run::config_for(global, name).await?, name, watch, start, |_, _| Ok(())).await?;
+    if watch.detach || ran == Exit::BadSetup {
+        return Ok(ran);
+    }
+    let ordered = ordered.into_inner();
+    session::connect(global, async |api| conclude(global, api, name, "upkeep", &ordered).await).await
+}
+
+async fn send(api: &Api, name: &Name, verb: &str, order: &impl Serialize) -> Result<Ordered> {
+    let ordered: Ordered = api.post(&format!("/v1/campaigns/{name}/{verb}"), order).await?;
+    if !ordered.left_out.is_empty() {
+        let advice =
+            if ordered.left_out.contains_key("unverified") { " --unverified publishes those too." } else { "" };
+        note(format!("Left out: {}.{advice}", tally(&ordered.left_out)));
+    }
+    Ok(ordered)
+}
+
+async fn conclude(global: &Global, api: &Api, name: &Name, verb: &str, ordered: &Ordered) -> Result<Exit> {
+    let (campaign, chosen) = (api.campaign(name).await?, ordered.tasks.iter().collect::<HashSet<_>>());
+    let mut tasks: Vec<Task> = api.tasks(name).await?;
+    tasks.retain(|task| chosen.contains(&task.task_id));
+    match global.json {
+        true => output::json(&json!({"campaign": campaign, "tasks": tasks, "left_out": ordered.left_out}))?,
+        false => print_requests(&campaign, &tasks),
+    }
+    if let Some(pause) = campaign.pause.filter(|_| verb == "upkeep" && tasks.iter().any(|task| !task.status.is_end())) {
+        note(format!("Paused ({}): {}", pause.cause, pause.message));
+    }
+    let is_done = |pull: &Pull| match verb {
+        "merge" => pull.state == PullState::Merged && pull.detail.is_none(),
+        "close" => {
+            matches!(pull.state, PullState::Closed | PullState::Merged | PullState::Pushed) && pull.detail.is_none()
+        }
+        _ => pull.detail.is_none() && !matches!(pull.waits_for, Some(Wait::Queue | Wait::Upkeep | Wait::Approval)),
+    };
+    Ok(Exit::good_if(tasks.iter().all(|task| task.pull_request.as_ref().map_or(verb == "close", is_done))))
+}

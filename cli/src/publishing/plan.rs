@@ -1,0 +1,98 @@
+//! `muster plan`, and the discovery that `muster run` starts with.
+
+use anyhow::{Result, anyhow, bail};
+use muster_coordinator::{Mode, Settings, admit};
+use muster_proto::{
+    api::Problem,
+    config::Config,
+    forge::Plan,
+    repo::Entry,
+    spec::{Invalid, Spec},
+    text::counted,
+};
+
+use super::{Planning, tracking::tally};
+use crate::{
+    Exit,
+    api::Api,
+    args::Global,
+    input,
+    output::{self, note, say},
+    session,
+};
+
+const MOST_PROBLEMS: usize = 20;
+
+pub async fn plan(global: &Global, Planning { file, model, sample, watch }: Planning) -> Result<Exit> {
+    let (mut spec, source) = input::spec::load(&file)?;
+    if !model.is_empty() {
+        spec.model = model.clone();
+    }
+    spec.work().map_err(|invalid| source.invalid(&invalid))?;
+    let asked = async |api: &Api| ask(api, &spec, true).await;
+    let (planned, config) = if global.server.is_some() {
+        (asked(&session::remote(global)?).await, None)
+    } else {
+        let config = input::config::with_models(global, &model).await?;
+        (session::hosted(&config, None, asked).await, Some(config))
+    };
+    let plan = planned.map_err(|error| error.downcast_ref().map(|invalid| source.invalid(invalid)).unwrap_or(error))?;
+    spec.repos = plan.repos.iter().cloned().map(Entry).collect();
+    if let Some(config) = config {
+        admit(&spec, &Settings { config, mode: Mode::Local }).map_err(|invalid| source.invalid(&invalid))?;
+    }
+    match (global.json, sample) {
+        (true, None) => output::json(&plan)?,
+        (false, None) => {
+            plan.repos.iter().for_each(|repo| say(repo.to_string()));
+            say(format!("\n{}", findings(&spec, &plan)));
+        }
+        (_, Some(_)) => note(findings(&spec, &plan)),
+    }
+    let Some(count) = sample else { return Ok(Exit::good_if(plan.problems.is_empty())) };
+    // A sample is for a quote, and is published only by a later command.
+    spec.pull_request.iter_mut().for_each(|request| request.auto = false);
+    let quoted = crate::quote::quote(global, spec, source, count, watch).await?;
+    Ok(if quoted == Exit::Good { Exit::good_if(plan.problems.is_empty()) } else { quoted })
+}
+
+fn findings(spec: &Spec, plan: &Plan) -> String {
+    let mut lines = vec![format!("{}: {}", spec.name, found(plan))];
+    lines.extend(plan.notes.iter().cloned());
+    lines.extend(plan.problems.iter().take(MOST_PROBLEMS).map(|problem| format!("Cannot publish: {problem}")));
+    if plan.problems.len() > MOST_PROBLEMS {
+        lines.push(format!("And {} more, which --json lists.", plan.problems.len() - MOST_PROBLEMS));
+    }
+    lines.join("\n")
+}
+
+fn found(plan: &Plan) -> String {
+    let left_out =
+        if plan.left_out.is_empty() { String::new() } else { format!(" Left out: {}.", tally(&plan.left_out)) };
+    format!("{}, {} of them new.{left_out}", counted(plan.repos.len(), "task"), plan.new)
+}
+
+/// Replaces each entry of `repos` that is a query by the repositories that it finds, and says what was left out.
+pub async fn discover(api: &Api, spec: &mut Spec) -> Result<()> {
+    let plan = ask(api, spec, false).await?;
+    note(format!("Found {}", found(&plan)));
+    spec.repos = plan.repos.into_iter().map(Entry).collect();
+    Ok(())
+}
+
+async fn ask(api: &Api, spec: &Spec, access: bool) -> Result<Plan> {
+    let answer: serde_json::Value = api.post(&format!("/v1/plan?access={access}"), spec).await?;
+    // A slow answer has begun with the status 200 before its fault is known.
+    if answer.get("error").is_some() {
+        let Problem { error, key } = serde_json::from_value(answer)?;
+        bail!(Invalid::new(key.unwrap_or_default(), error));
+    }
+    let plan: Plan = serde_json::from_value(answer)?;
+    Invalid::unless(!plan.repos.is_empty(), "repos", &format!("the queries found {}", found(&plan)))?;
+    Ok(plan)
+}
+
+/// Whether the forge answers and takes the token, and as whom.
+pub async fn check_forge(config: &Config, name: &str) -> Result<String> {
+    Settings { config: config.clone(), mode: Mode::Local }.check_forge(name).await.map_err(|problem| anyhow!(problem))
+}

@@ -1,0 +1,126 @@
+//! Waits for the queue, and shows what each request waits for.
+
+use std::{collections::BTreeMap, fmt::Display, time::Duration};
+
+use anyhow::Result;
+use muster_proto::{
+    api::{Campaign, Task},
+    ids::Name,
+    pull::{Chosen, Ordered, Pulls, Wait},
+    text::headline,
+};
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    api::Api,
+    output::{self, note, say},
+};
+
+/// How long `status` waits for the forges.
+const PATIENCE: Duration = Duration::from_secs(15);
+const BETWEEN_NOTES: Duration = Duration::from_secs(10);
+
+async fn pulls(api: &Api, name: &Name) -> Result<Pulls> {
+    Ok(api.campaign(name).await?.pull_requests.unwrap_or_default())
+}
+
+/// After a campaign's tasks have ended: waits for what it publishes by itself.
+pub async fn settle(api: &Api, name: &Name, stop: &CancellationToken) -> Result<()> {
+    let pulls = wait(api, name, stop).await?;
+    if pulls != Pulls::default() {
+        note(format!("Pull requests: {}. `muster status {name}` lists them.", summary(&pulls)));
+    }
+    pulls.paused.iter().for_each(|message| note(format!("Publishing is paused. {message}")));
+    Ok(())
+}
+
+pub(super) async fn wait(api: &Api, name: &Name, stop: &CancellationToken) -> Result<Pulls> {
+    let (mut said, mut said_at, mut pause) = (None, Instant::now(), Duration::from_millis(20));
+    loop {
+        let now = pulls(api, name).await?;
+        if now.busy == 0 {
+            return Ok(now);
+        }
+        if stop.is_cancelled() {
+            note(format!("{} are still queued. Without --server, give the command again to go on.", now.busy));
+            return Ok(now);
+        }
+        if now.held.is_some() && now.held != said {
+            note(format!("{} to go. Waiting for {}.", now.busy, now.held.as_deref().unwrap_or_default()));
+            (said, said_at) = (now.held, Instant::now());
+        } else if now.held.is_none() && said_at.elapsed() > BETWEEN_NOTES {
+            note(format!("{} to go.", now.busy));
+            said_at = Instant::now();
+        }
+        stop.run_until_cancelled(sleep(pause)).await;
+        pause = (pause * 5 / 4).min(Duration::from_millis(500));
+    }
+}
+
+/// A private coordinator tracks nothing between commands, so `status` has it look first.
+pub async fn refresh(api: &Api, name: &Name) -> Result<()> {
+    let ordered: Ordered = api.post(&format!("/v1/campaigns/{name}/refresh"), &Chosen::default()).await?;
+    let deadline = Instant::now() + PATIENCE;
+    while !ordered.tasks.is_empty() {
+        let now = pulls(api, name).await?;
+        // The rest is another command's queue, which keeps the requests fresh by itself.
+        if now.busy == 0 || now.held.is_some() || Instant::now() > deadline {
+            if now.busy > 0 {
+                note("Some pull requests are shown as they were last seen.");
+            }
+            break;
+        }
+        sleep(Duration::from_millis(30)).await;
+    }
+    Ok(())
+}
+
+pub fn print_requests(campaign: &Campaign, tasks: &[Task]) {
+    let Some(pulls) = &campaign.pull_requests else { return say("No pull requests.") };
+    let published: Vec<_> = tasks.iter().filter_map(|task| Some((task, task.pull_request.as_ref()?))).collect();
+    let rows = published.iter().map(|(task, pull)| {
+        let waits_for = pull.waits_for.map(|wait| wait.to_string()).unwrap_or_default();
+        let (checks, review) = (pull.checks.to_string(), pull.review.to_string());
+        let place = pull.url.clone().unwrap_or_else(|| pull.branch.clone());
+        [task.source.to_string(), pull.state.to_string(), checks, review, waits_for, place]
+    });
+    if !published.is_empty() {
+        output::table(["repository", "request", "checks", "review", "waits for", "where"], rows);
+        say("");
+    }
+    for (task, pull) in &published {
+        let flat = |detail: &String| headline(&detail.split_whitespace().collect::<Vec<_>>().join(" "), 600);
+        pull.detail.iter().for_each(|detail| say(format!("{}: {}", task.source, flat(detail))));
+    }
+    say(format!("Pull requests: {}.", summary(pulls)));
+    for (wait, count) in &pulls.waits_for {
+        say(format!("{count:>5} {wait}: {}", advice(*wait)));
+    }
+    pulls.paused.iter().for_each(|message| say(format!("Publishing is paused. {message}")));
+}
+
+fn advice(wait: Wait) -> &'static str {
+    match wait {
+        Wait::Queue => "Not yet published. Without --server, `muster publish` goes on.",
+        Wait::Approval => "The patch is held until it is approved with `muster review`.",
+        Wait::Upkeep => "The task is to run again.",
+        Wait::Attention => "Muster cannot go on by itself; the reason is above.",
+        Wait::Rebase => "It conflicts with its base, or is behind it. Run `muster upkeep`.",
+        Wait::Fix => "Its checks failed. `muster upkeep` tells the agent.",
+        Wait::Changes => "A reviewer asked for changes. `muster upkeep` tells the agent.",
+        Wait::Checks => "Its checks have not ended, or `checks_timeout` has not passed without any.",
+        Wait::Ready => "It is a draft. Mark it as ready, or run with `draft: false` and publish again.",
+        Wait::Review => "The forge's rules for its base are not yet met.",
+        Wait::Merge => "`muster merge` merges it; with --without-checks, if it has none.",
+    }
+}
+
+pub fn summary(pulls: &Pulls) -> String {
+    if pulls.states.is_empty() { "none".into() } else { tally(&pulls.states) }
+}
+
+/// Such as "2 archived, 1 empty".
+pub(super) fn tally(counts: &BTreeMap<impl Display, usize>) -> String {
+    counts.iter().map(|(what, count)| format!("{count} {what}")).collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,239 @@
+//! Does the jobs that the queue hands out.
+
+use std::{sync::Arc, time::Duration};
+
+use muster_git::{Bench, Remote};
+use muster_proto::{
+    bus::Bus,
+    ids::TaskId,
+    pull::{Checks, Method, PullState},
+    repo::Repo,
+};
+use tokio::task::JoinSet;
+
+use super::{
+    forge::{Fault, Forge, Found, Remark},
+    outcome::{Findings, Report},
+    outside::Outside,
+    request::{Clock, Place, Pushed, Request, Want},
+    wording::Proposal,
+};
+use crate::{
+    Settings,
+    service::{Handle, NotLeading},
+    state::TaskKey,
+};
+
+const TICK: Duration = Duration::from_millis(200);
+const LONGEST_JOB: Duration = Duration::from_secs(3600);
+
+pub struct Job {
+    pub key: TaskKey,
+    pub task: TaskId,
+    pub repo: Repo,
+    /// What it is for, unless it only looks.
+    pub want: Option<Want>,
+    pub step: Step,
+    pub request: Request,
+    pub clock: Clock,
+}
+
+pub enum Step {
+    Publish(Box<Proposal>),
+    Look,
+    Upkeep { feedback: bool },
+    Merge { method: Option<Method>, without_checks: bool, delete_branch: bool },
+    Close { delete_branch: bool },
+}
+
+impl Step {
+    /// The most calls that change something.
+    pub fn writes(&self) -> u32 {
+        match self {
+            Self::Publish(proposal) => {
+                let settings = &proposal.settings;
+                let lists = [&settings.labels, &settings.reviewers, &settings.assignees];
+                let request = 1 + lists.iter().filter(|list| !list.is_empty()).count() as u32;
+                u32::from(settings.fork) + if proposal.branch_only { 0 } else { request }
+            }
+            Self::Merge { .. } | Self::Close { .. } => 1,
+            Self::Look | Self::Upkeep { .. } => 0,
+        }
+    }
+}
+
+/// Works the queue for as long as the coordinator lives.
+pub async fn serve(coordinator: &Handle, bus: &Bus, settings: &Settings) {
+    let (outside, mut running) = (Arc::new(Outside::new(&settings.config, false)), JoinSet::new());
+    loop {
+        match coordinator.ask(|core| core.next_jobs()).await {
+            Ok(jobs) => {
+                for job in jobs {
+                    running.spawn(work(job, outside.clone(), coordinator.clone(), bus.clone()));
+                }
+            }
+            // The next leader starts them again.
+            Err(NotLeading) => running.abort_all(),
+        }
+        tokio::select! {
+            Some(_) = running.join_next() => while running.try_join_next().is_some() {},
+            () = tokio::time::sleep(TICK) => {}
+        }
+    }
+}
+
+async fn work(job: Job, outside: Arc<Outside>, coordinator: Handle, bus: Bus) {
+    let mut report = Report::default();
+    let errand = Errand { job: &job, outside: &outside, coordinator: &coordinator, bus: &bus };
+    let ended = tokio::time::timeout(LONGEST_JOB, Box::pin(errand.run(&mut report))).await;
+    report.fault = ended.unwrap_or_else(|_| Err(Fault::Passing("it took over an hour".into()))).err();
+    if let Some(fault) = &report.fault {
+        tracing::info!(campaign = %job.key.0, repo = %job.repo, "a pull request's job failed: {fault}");
+    }
+    let _ = coordinator.ask(move |core| core.finish_job(&job.key, job.want, report)).await;
+}
+
+/// A job, and the means to do it.
+pub struct Errand<'a> {
+    pub job: &'a Job,
+    pub outside: &'a Outside,
+    pub coordinator: &'a Handle,
+    pub bus: &'a Bus,
+}
+
+impl From<NotLeading> for Fault {
+    fn from(_: NotLeading) -> Self {
+        Self::Passing("the coordinator lost the lead".into())
+    }
+}
+
+impl Errand<'_> {
+    async fn run(&self, report: &mut Report) -> Result<(), Fault> {
+        match (&self.job.step, &self.job.request.pushed) {
+            (Step::Publish(proposal), _) => self.publish(proposal, report).await,
+            (step, None) => {
+                report.withdrawn = matches!(step, Step::Close { .. });
+                Ok(())
+            }
+            (Step::Look, Some(pushed)) => self.look(pushed, report).await.map(drop),
+            (Step::Upkeep { feedback }, Some(pushed)) => self.survey(pushed, *feedback, report).await,
+            (Step::Merge { method, without_checks, delete_branch }, Some(pushed)) => {
+                let merged = self.merge(pushed, *method, *without_checks, report).await?;
+                if merged && *delete_branch { self.delete_branch(pushed).await } else { Ok(()) }
+            }
+            (Step::Close { delete_branch }, Some(pushed)) => self.close(pushed, *delete_branch, report).await,
+        }
+    }
+
+    pub fn forge(&self) -> Result<Arc<Forge>, Fault> {
+        self.outside.forge(&self.job.request.forge)
+    }
+
+    /// A plain remote is reached with git's own credentials.
+    pub async fn remote(&self, project: &str) -> Result<Remote, Fault> {
+        if self.job.request.forge.is_empty() {
+            return Ok(Remote { url: self.job.repo.url.clone(), credential: None });
+        }
+        self.forge()?.remote(project).await
+    }
+
+    pub async fn confirm(&self) -> Result<(), Fault> {
+        let (key, want) = (self.job.key.clone(), self.job.want.clone());
+        let wanted = self.coordinator.ask(move |core| core.is_still_wanted(&key, &want)).await?;
+        if wanted { Ok(()) } else { Err(Fault::Passing("it was called off".into())) }
+    }
+
+    /// By its number if that is known. Otherwise a crash may have lost it.
+    pub async fn find(&self, place: &Place) -> Result<Option<Found>, Fault> {
+        match &self.job.request.seen {
+            _ if self.job.request.forge.is_empty() => Ok(None),
+            Some(seen) => self.forge()?.request(&place.project, seen.number).await.map(Some),
+            None => self.forge()?.find(place).await,
+        }
+    }
+
+    async fn look(&self, pushed: &Pushed, report: &mut Report) -> Result<Option<Found>, Fault> {
+        let Some(before) = &self.job.request.seen else { return Ok(None) };
+        let (found, mut seen) = self.forge()?.watch(&pushed.place.project, before.number).await?;
+        if pushed.replaced.as_ref() == Some(&seen.head) {
+            seen.checks = Checks::None;
+        }
+        report.seen = Some(seen);
+        Ok(Some(found))
+    }
+
+    async fn survey(&self, pushed: &Pushed, feedback: bool, report: &mut Report) -> Result<(), Fault> {
+        let (found, place, heard) = (self.look(pushed, report).await?, &pushed.place, &self.job.request.heard);
+        if report.seen.as_ref().is_some_and(|seen| !seen.is_open()) {
+            return Ok(());
+        }
+        let mut remarks = Vec::new();
+        if let Some(found) = found.filter(|_| feedback) {
+            let (forge, id) = (self.forge()?, format!("checks {}", pushed.commit));
+            if report.seen.as_ref().is_some_and(|seen| seen.checks == Checks::Failed) && !heard.contains(&id) {
+                remarks.push(Remark { id, text: forge.failures(&place.project, &found).await? });
+            }
+            remarks.extend(forge.comments(&place.project, found.number, heard).await?);
+        }
+        let bench = self.outside.bench()?;
+        let (base_tip, branch_tip) = tokio::try_join!(
+            self.tip(&bench, &place.project, &place.base),
+            self.tip(&bench, place.head(), &place.branch)
+        )?;
+        report.findings = Some(Findings { base_tip, branch_tip, remarks });
+        Ok(())
+    }
+
+    async fn tip(&self, bench: &Bench<'_>, project: &str, branch: &str) -> Result<Option<String>, Fault> {
+        Ok(bench.branches(&self.remote(project).await?, &[branch]).await?.tips.remove(branch))
+    }
+
+    /// Gives whether it is merged now.
+    async fn merge(
+        &self,
+        pushed: &Pushed,
+        method: Option<Method>,
+        without_checks: bool,
+        report: &mut Report,
+    ) -> Result<bool, Fault> {
+        let Some(found) = self.look(pushed, report).await? else { return Ok(false) };
+        let now = Request { seen: report.seen.clone(), ..self.job.request.clone() };
+        if now.is_green(self.job.clock, without_checks) {
+            let (forge, project) = (self.forge()?, &pushed.place.project);
+            let method = match method {
+                Some(method) => method,
+                None => forge.project(project).await?.first_method(),
+            };
+            self.confirm().await?;
+            forge.merge(project, found.number, &pushed.commit, method).await?;
+            report.seen.iter_mut().for_each(|seen| seen.state = PullState::Merged);
+        }
+        Ok(report.seen.as_ref().is_some_and(|seen| seen.state == PullState::Merged))
+    }
+
+    async fn close(&self, pushed: &Pushed, delete_branch: bool, report: &mut Report) -> Result<(), Fault> {
+        let found = self.find(&pushed.place).await?;
+        self.confirm().await?;
+        report.seen = match found.map(|found| found.seen()) {
+            Some(seen) if seen.is_open() => Some(self.forge()?.close(&pushed.place.project, seen.number).await?.seen()),
+            other => other,
+        };
+        if delete_branch {
+            self.delete_branch(pushed).await?;
+            report.withdrawn = report.seen.is_none();
+        }
+        Ok(())
+    }
+
+    /// Not if it holds anyone else's commit.
+    async fn delete_branch(&self, Pushed { place, commit, .. }: &Pushed) -> Result<(), Fault> {
+        let bench = self.outside.bench()?;
+        match self.tip(&bench, place.head(), &place.branch).await? {
+            Some(tip) if tip == *commit => {
+                Ok(bench.push(&self.remote(place.head()).await?, &place.branch, (Some(commit), None), None).await?)
+            }
+            Some(_) => Err(Fault::Lasting(format!("{} has someone else's commits, so it was kept", place.branch))),
+            None => Ok(()),
+        }
+    }
+}

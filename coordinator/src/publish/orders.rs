@@ -1,0 +1,174 @@
+//! What people ask for: publish, merge, close, upkeep and a fresh look.
+
+use muster_proto::{
+    api::Selection,
+    harness::Mode,
+    ids::Name,
+    pull::{Chosen, Close, Merge, Ordered, Publish},
+    status::Status,
+};
+
+use super::{
+    forge,
+    queue::Pause,
+    request::{Request, Want},
+    wording::{self, Proposal},
+};
+use crate::{
+    core::{Core, Refusal},
+    state::TaskKey,
+};
+
+impl Core {
+    /// A dry run also gives what would be published.
+    pub fn publish(&mut self, name: &Name, order: &Publish, by: &str) -> Result<(Ordered, Vec<Proposal>), Refusal> {
+        let keys = self.named(name, &order.tasks)?;
+        let harness = &self.state.works[name].harness;
+        if harness.mode != Mode::Change || harness.recordings.is_some() {
+            return Err(Refusal::Conflict(format!("`{name}` is a report or a replay, and has nothing to publish")));
+        }
+        let settings = self.publishing.settings_of(name);
+        let (mut ordered, mut proposals, mut queued) = (Ordered::default(), Vec::new(), Vec::new());
+        let mut room = order.limit.map_or(u32::MAX, Into::into);
+        for key in keys {
+            let (status, outdated) = (self.status(name, &self.state.tasks[&key]), self.is_outdated(&key));
+            let is_new = self.current_request(&key).is_none_or(|it| it.applied.is_none() && !it.is_over());
+            let reason = match () {
+                () if status != Status::Success => status.to_string(),
+                () if !(self.state.layers(&key).has_checks() || order.unverified || settings.unverified) => {
+                    "unverified".into()
+                }
+                () if outdated && (order.approved || settings.approved_only) && !self.is_approved(&key) => {
+                    "not approved".into()
+                }
+                () if is_new && room == 0 => "over the limit".into(),
+                () if order.dry_run && !outdated => "published already".into(),
+                () => String::new(),
+            };
+            if !reason.is_empty() {
+                *ordered.left_out.entry(reason).or_default() += 1;
+                continue;
+            }
+            room -= u32::from(is_new);
+            ordered.tasks.push(self.state.tasks[&key].id.clone());
+            if order.dry_run {
+                proposals.extend(self.proposal(&key));
+            } else if outdated {
+                self.queue_publication(&key, Some(order.approved));
+                queued.push(key);
+            } else {
+                self.change_request(&key, |request| request.problem = None);
+                self.publisher.stale.insert(key);
+            }
+        }
+        let lifts = |pause: &Pause| !order.dry_run && (order.resume || !pause.needs_resume);
+        if self.publishing.lines.get(name).and_then(|line| line.pause.as_ref()).is_some_and(lifts) {
+            let line = self.publishing.lines.or_default(name);
+            line.pause = None;
+            line.accepted_at = order.resume.then_some(self.now.wall).or(line.accepted_at);
+            self.record(name, by, "resumed publishing".into());
+        }
+        self.record_order(name, by, "publish", &queued);
+        Ok((ordered, proposals))
+    }
+
+    pub fn stop_publishing(&mut self, name: &Name, by: &str) -> Result<Ordered, Refusal> {
+        self.campaign(name)?;
+        self.pause_publishing(name, by, format!("It was stopped by {by}."), true);
+        Ok(Ordered::default())
+    }
+
+    pub fn merge(&mut self, name: &Name, order: Merge, by: &str) -> Result<Ordered, Refusal> {
+        let Merge { tasks, method, without_checks, delete_branch } = order;
+        self.order(name, &tasks, by, "merge", |request| {
+            request.open().map(|_| Want::Merge { method, without_checks, delete_branch })
+        })
+    }
+
+    pub fn close(&mut self, name: &Name, Close { tasks, delete_branch }: Close, by: &str) -> Result<Ordered, Refusal> {
+        self.order(name, &tasks, by, "close", |request| (!request.is_over()).then_some(Want::Close { delete_branch }))
+    }
+
+    pub fn upkeep(&mut self, name: &Name, Chosen { tasks }: Chosen, by: &str) -> Result<Ordered, Refusal> {
+        self.order(name, &tasks, by, "update", |it| (it.applied.is_some() && !it.is_over()).then_some(Want::Upkeep))
+    }
+
+    /// It only reads from the forge.
+    pub fn refresh(&mut self, name: &Name, Chosen { tasks }: Chosen) -> Result<Ordered, Refusal> {
+        let mut keys = self.named(name, &tasks)?;
+        keys.retain(|key| self.publishing.requests.get(key).is_some_and(|request| request.open().is_some()));
+        let tasks = keys.iter().map(|key| self.state.tasks[key].id.clone()).collect();
+        self.publisher.stale.extend(keys);
+        Ok(Ordered { tasks, ..Ordered::default() })
+    }
+
+    fn order(
+        &mut self,
+        name: &Name,
+        tasks: &[String],
+        by: &str,
+        verb: &str,
+        want: impl Fn(&Request) -> Option<Want>,
+    ) -> Result<Ordered, Refusal> {
+        let (mut ordered, mut keys) = (Ordered::default(), Vec::new());
+        for key in self.named(name, tasks)? {
+            let request = self.publishing.requests.get(&key);
+            let awaits_update = request.is_some_and(Request::wants_publishing);
+            let reason = match request.and_then(&want) {
+                Some(Want::Merge { .. }) if awaits_update => "with an update still to push".into(),
+                Some(want) => {
+                    let queued =
+                        request.and_then(|it| it.want.clone()).filter(|_| awaits_update && want == Want::Upkeep);
+                    self.want(&key, queued.unwrap_or(want));
+                    ordered.tasks.push(self.state.tasks[&key].id.clone());
+                    keys.push(key);
+                    continue;
+                }
+                None => request.map_or("not published".into(), |request| request.state().to_string()),
+            };
+            *ordered.left_out.entry(reason).or_default() += 1;
+        }
+        self.record_order(name, by, verb, &keys);
+        Ok(ordered)
+    }
+
+    fn named(&self, name: &Name, tasks: &[String]) -> Result<Vec<TaskKey>, Refusal> {
+        self.select(name, &Selection { tasks: tasks.to_vec(), ..Selection::default() }, |_| true)
+    }
+
+    fn record_order(&mut self, name: &Name, by: &str, verb: &str, keys: &[TaskKey]) {
+        if !keys.is_empty() {
+            self.record(name, by, format!("asked to {verb} {}", self.describe(keys)));
+        }
+    }
+
+    /// The task's record, unless the campaign has since named another branch and no request is open on the old one.
+    pub(super) fn current_request(&self, key: &TaskKey) -> Option<&Request> {
+        let stands = |request: &&Request| request.open().is_some() || request.branch == self.branch_for(key);
+        self.publishing.requests.get(key).filter(stands)
+    }
+
+    pub(super) fn branch_for(&self, key: &TaskKey) -> String {
+        wording::branch(&self.publishing.settings_of(&key.0).branch, &key.0, &self.state.tasks[key].repo)
+    }
+
+    /// Whether publishing the task's result would change anything.
+    pub(super) fn is_outdated(&self, key: &TaskKey) -> bool {
+        let wanted = || self.proposal(key).map(|proposal| proposal.applied());
+        self.current_request(key).is_none_or(|request| !request.is_over() && request.applied != wanted())
+    }
+
+    pub(super) fn queue_publication(&mut self, key: &TaskKey, approved_only: Option<bool>) {
+        let task = &self.state.tasks[key];
+        let Some(run) = task.run.clone() else { return };
+        let mut request = match self.current_request(key) {
+            Some(request) => request.clone(),
+            None => Request { branch: self.branch_for(key), ..Request::default() },
+        };
+        let forge = forge::locate(&self.settings.config, &task.repo.url);
+        request.forge = forge.map(|(name, _)| name.clone()).unwrap_or_default();
+        request.approved_only = approved_only.unwrap_or(request.approved_only);
+        self.publishing.requests.insert(key.clone(), request);
+        self.want(key, Want::Publish(run));
+    }
+}

@@ -1,0 +1,162 @@
+//! Takes in what a job found or did, and decides on upkeep.
+
+use std::time::Duration;
+
+use muster_proto::{
+    message::Redo,
+    pull::Checks,
+    status::Status,
+    text::{counted, shorten},
+};
+
+use super::{
+    forge::{Fault, Remark},
+    request::{Applied, Mergeable, Pushed, Request, Seen, Want, foreign_commits},
+};
+use crate::{Mode, core::Core, state::TaskKey};
+
+/// With waits that double from a second up to five minutes: a quarter of a minute, and about two hours.
+const MOST_ATTEMPTS_LOCAL: u32 = 5;
+const MOST_ATTEMPTS_SHARED: u32 = 32;
+const LONGEST_NOTE: usize = 20_000;
+
+/// A job fills it in as it goes, so a fault loses nothing that came before it.
+#[derive(Default)]
+pub struct Report {
+    pub seen: Option<Seen>,
+    pub applied: Option<Applied>,
+    pub findings: Option<Findings>,
+    /// Nothing of the task is on the forge any more.
+    pub withdrawn: bool,
+    pub fault: Option<Fault>,
+}
+
+/// For upkeep.
+pub struct Findings {
+    pub base_tip: Option<String>,
+    pub branch_tip: Option<String>,
+    /// Those that the agent has not had.
+    pub remarks: Vec<Remark>,
+}
+
+impl Core {
+    /// A job asks this just before it writes, which a coordinator that has lost the lead cannot.
+    pub(super) fn is_still_wanted(&self, key: &TaskKey, want: &Option<Want>) -> bool {
+        let settings = self.publishing.settings_of(&key.0);
+        self.publishing.requests.get(key).is_some_and(|it| it.want == *want && self.is_due(key, it, &settings))
+    }
+
+    pub(super) fn note_push(&mut self, key: &TaskKey, pushed: Pushed) {
+        self.change_request(key, |request| {
+            if let Some(seen) = request.seen.as_mut().filter(|seen| seen.head != pushed.commit) {
+                (seen.head, seen.checks, seen.mergeable) = (pushed.commit.clone(), Checks::None, Mergeable::Unknown);
+            }
+            request.pushed = Some(pushed);
+        });
+    }
+
+    /// `want` is what the job was for, unless it only looked.
+    pub(super) fn finish_job(&mut self, key: &TaskKey, want: Option<Want>, report: Report) {
+        let Some(flight) = self.publisher.flights.remove(key) else { return };
+        let (now, Report { seen, applied, findings, withdrawn, fault }) = (self.now.wall, report);
+        if flight.writes > 0 {
+            self.publishing.paces.or_default(&flight.forge).charge(now, flight.writes);
+        }
+        if let Some(Fault::Limited(wait)) = fault {
+            let pace = self.publishing.paces.or_default(&flight.forge);
+            pace.blocked_until = pace.blocked_until.max(Some(now + wait));
+        } else {
+            self.publisher.looked_at.insert(key.clone(), now);
+            self.publisher.stale.remove(key);
+        }
+        let is_new = self.publishing.requests[key].applied.is_none();
+        let pauses = is_new && flight.pushes && matches!(fault, Some(Fault::Token(_)));
+        if let Some(fault) = fault.as_ref().filter(|_| pauses) {
+            self.pause_publishing(&key.0, "muster", format!("{fault}."), false);
+        }
+        let is_current = want.is_some() && self.publishing.requests[key].want == want;
+        if withdrawn && is_current {
+            return self.drop_request(key);
+        }
+        let most = if self.settings.mode == Mode::Local { MOST_ATTEMPTS_LOCAL } else { MOST_ATTEMPTS_SHARED };
+        self.change_request(key, |request| {
+            if let Some(mut seen) = seen {
+                // The forge is not asked about these once it is over, and the pause needs them.
+                if let Some(before) = request.seen.as_ref().filter(|_| !seen.is_open()) {
+                    (seen.checks, seen.review) = (before.checks, before.review);
+                }
+                request.seen = Some(seen);
+            }
+            request.applied = applied.or(request.applied.take());
+            request.setback = None;
+            match fault {
+                Some(Fault::Limited(_)) => {}
+                fault if !is_current || pauses => request.setback = fault.map(|fault| fault.to_string()),
+                Some(Fault::Passing(why)) if request.attempts + 1 < most => {
+                    request.not_before = Some(now + Duration::from_secs((1 << request.attempts.min(9)).min(300)));
+                    (request.attempts, request.setback) = (request.attempts + 1, Some(why));
+                }
+                fault => (request.want, request.problem) = (None, fault.map(|it| shorten(&it.to_string(), 2000))),
+            }
+        });
+        if let Some(findings) = findings {
+            self.keep_up(key, findings, want.is_some());
+        }
+    }
+
+    /// Starts a run from the published patch, if the base has moved or there is something to tell the agent.
+    fn keep_up(&mut self, key: &TaskKey, Findings { base_tip, branch_tip, mut remarks }: Findings, asked: bool) {
+        let (request, task) = (self.publishing.requests[key].clone(), &self.state.tasks[key]);
+        let (Some(pushed), Some(end)) = (&request.pushed, &task.end) else { return };
+        // A result that a person has made since is theirs to publish.
+        let superseded = task.run.as_ref() != Some(&pushed.run) && end.outcome.status() == Status::Success;
+        if superseded || task.fingerprint != pushed.fingerprint || !task.listed || request.want.is_some() {
+            return;
+        }
+        let complain = |core: &mut Self, why: String| core.change_request(key, |it| it.problem = Some(why));
+        match branch_tip {
+            Some(tip) if tip == pushed.commit => {}
+            Some(_) => return complain(self, foreign_commits(&request.branch)),
+            None => return complain(self, format!("the branch {} is gone", request.branch)),
+        }
+        if !remarks.is_empty() && request.rounds >= self.publishing.settings_of(&key.0).rounds {
+            remarks.clear();
+            let rounds = counted(request.rounds, "round");
+            complain(
+                self,
+                format!("there is more feedback after {rounds} with the agent: raise `pull_request.rounds`"),
+            );
+        }
+        let base_tip =
+            base_tip.filter(|tip| *tip != pushed.base_commit && (asked || Some(tip) != request.tried_base.as_ref()));
+        // Reviewers follow an added commit more easily than a rebase, so that waits if it can.
+        let latest = base_tip.is_some() && (remarks.is_empty() || conflicts(&request));
+        if !latest && remarks.is_empty() {
+            return;
+        }
+        let told: Vec<&str> = remarks.iter().map(|remark| remark.text.as_str()).collect();
+        let note = (!told.is_empty()).then(|| shorten(&told.join("\n\n"), LONGEST_NOTE));
+        let redo = Redo { from: pushed.run.clone(), note };
+        if let Err(refusal) = self.redo(key, redo.clone(), latest) {
+            return complain(self, refusal.to_string());
+        }
+        if !latest {
+            // A rebase that failed has left the task on a later base.
+            self.change_task(key, |task| task.base_commit = Some(pushed.base_commit.clone()));
+        }
+        self.change_request(key, |request| {
+            request.rounds += u8::from(redo.note.is_some());
+            request.heard.extend(remarks.into_iter().map(|remark| remark.id));
+            request.tried_base = base_tip.filter(|_| latest).or(request.tried_base.take());
+            request.redo = Some(redo);
+        });
+        if asked {
+            // The campaign exists, so this is not refused.
+            let _ = self.resume(&key.0, "muster");
+        }
+    }
+}
+
+fn conflicts(request: &Request) -> bool {
+    request.seen.as_ref().is_some_and(|seen| seen.mergeable == Mergeable::Conflict)
+}

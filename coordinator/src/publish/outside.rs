@@ -1,0 +1,44 @@
+//! Forges and git, each set up when it is first needed, since most commands need neither.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, OnceLock, PoisonError},
+};
+
+use muster_git::{Bench, Benches};
+use muster_proto::config::Config;
+
+use super::forge::{Fault, Forge};
+
+pub struct Outside {
+    pub config: Config,
+    patient: bool,
+    forges: Mutex<HashMap<String, Arc<Forge>>>,
+    benches: OnceLock<Benches>,
+}
+
+impl Outside {
+    pub fn new(config: &Config, patient: bool) -> Self {
+        Self { config: config.clone(), patient, forges: Mutex::default(), benches: OnceLock::new() }
+    }
+
+    pub fn forge(&self, name: &str) -> Result<Arc<Forge>, Fault> {
+        let mut forges = self.forges.lock().unwrap_or_else(PoisonError::into_inner);
+        if !forges.contains_key(name) {
+            let mut forge = Forge::new(&self.config, name).map_err(|invalid| Fault::Lasting(invalid.problem))?;
+            forge.patient = self.patient;
+            forges.insert(name.to_owned(), Arc::new(forge));
+        }
+        Ok(forges[name].clone())
+    }
+
+    pub fn bench(&self) -> Result<Bench<'_>, Fault> {
+        if let Some(benches) = self.benches.get() {
+            return Ok(benches.open()?);
+        }
+        let benches = Benches::new(&self.config.state_dir.join("publishing"), &self.config.network);
+        let benches =
+            benches.map_err(|error| Fault::Lasting(format!("the coordinator has no room for git: {error}")))?;
+        Ok(self.benches.get_or_init(|| benches).open()?)
+    }
+}

@@ -1,0 +1,264 @@
+//! Decides which jobs may start now.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use muster_proto::{
+    ids::Name,
+    pull::{Checks, PullRequest},
+    text::counted,
+};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    job::{Job, Step},
+    pace::{Limits, Pace},
+    request::{Clock, Request, Want},
+};
+use crate::{Mode, core::Core, state::TaskKey};
+
+const JOBS_PER_FORGE: usize = 4;
+/// Fewer failures than this say nothing about a campaign.
+const FEWEST_FAILURES: usize = 3;
+/// A request that awaits no checks is looked at this many times less often.
+const AT_REST: u32 = 10;
+
+/// One campaign's queue.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Line {
+    pub pause: Option<Pause>,
+    /// A person went on in spite of the checks of what was pushed before this.
+    pub accepted_at: Option<Timestamp>,
+    pub next_push: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Pause {
+    pub message: String,
+    /// Whether only `--resume` lifts it, so that a script which publishes again does not.
+    pub needs_resume: bool,
+}
+
+/// A job that is out.
+pub struct Flight {
+    pub forge: String,
+    pub writes: u32,
+    pub pushes: bool,
+}
+
+impl Core {
+    pub fn next_jobs(&mut self) -> Vec<Job> {
+        let has_requests = |name: &&Name| self.publishing.of(name).next().is_some();
+        let mut names: Vec<Name> = self.state.campaigns.keys().filter(has_requests).cloned().collect();
+        names.sort_by_key(|name| self.publisher.served_at.get(name).copied());
+        let mut jobs = Vec::new();
+        for name in &names {
+            let settings = self.publishing.settings_of(name);
+            let is_working = self.start_wanted(name, &settings, &mut jobs);
+            self.start_looks(name, &settings, is_working, &mut jobs);
+        }
+        jobs
+    }
+
+    pub(super) fn clock(&self, settings: &PullRequest) -> Clock {
+        Clock { now: self.now.wall, timeout: settings.checks_timeout.0 }
+    }
+
+    pub(super) fn awaits_approval(&self, key: &TaskKey, request: &Request, settings: &PullRequest) -> bool {
+        request.wants_publishing() && (request.approved_only || settings.approved_only) && !self.is_approved(key)
+    }
+
+    /// Whether the coordinator will do what is wanted without a person. A pause stops only new requests.
+    pub(super) fn is_due(&self, key: &TaskKey, request: &Request, settings: &PullRequest) -> bool {
+        let paused = || self.publishing.lines.get(&key.0).is_some_and(|line| line.pause.is_some());
+        request.want.is_some()
+            && self.is_awake(key)
+            && !(request.wants_publishing() && request.applied.is_none() && paused())
+            && !self.awaits_approval(key, request, settings)
+    }
+
+    /// Gives whether anything is wanted.
+    fn start_wanted(&mut self, name: &Name, settings: &PullRequest, jobs: &mut Vec<Job>) -> bool {
+        let (clock, now) = (self.clock(settings), self.now.wall);
+        self.judge_checks(name);
+        let takes_a_place = |(key, request): &(&TaskKey, &Request)| {
+            request.awaits_checks(clock) || self.publisher.flights.get(*key).is_some_and(|flight| flight.pushes)
+        };
+        let mut awaiting = self.publishing.of(name).filter(takes_a_place).count();
+        let due = self.publishing.of(name).filter(|(key, request)| self.is_due(key, request, settings));
+        let due: Vec<u32> = due.map(|(key, _)| key.1).collect();
+        let (mut key, mut held, mut full) = ((name.clone(), 0), None, Vec::new());
+        for place in &due {
+            key.1 = *place;
+            let request = &self.publishing.requests[&key];
+            let lane = (&request.forge, request.wants_publishing(), request.awaits_checks(clock));
+            let is_full = full.iter().any(|(forge, pushes, placed)| (forge, *pushes, *placed) == lane);
+            if is_full || request.not_before > Some(now) || self.publisher.flights.contains_key(&key) {
+                continue;
+            }
+            let (forge, pushes, has_place) = (lane.0.clone(), lane.1, lane.2);
+            let Some(step) = self.step_for(&key) else {
+                self.give_up_want(&key);
+                continue;
+            };
+            let capped = awaiting >= settings.max_awaiting_checks.get() as usize && !has_place;
+            let limit = match () {
+                () if pushes && capped && !forge.is_empty() && !settings.branch_only => {
+                    Some(format!("{} that await their checks", counted(settings.max_awaiting_checks, "request")))
+                }
+                () if pushes && self.publishing.lines.get(name).is_some_and(|line| line.next_push > Some(now)) => {
+                    Some("the pace of `per_hour`".into())
+                }
+                () => self.forge_limit(&forge, step.writes()),
+            };
+            if limit.is_some() || !self.has_free_slot(&forge) {
+                held = held.or(limit);
+                full.push((forge, pushes, has_place));
+                continue;
+            }
+            if let Some(rate) = settings.per_hour.filter(|_| pushes) {
+                self.publishing.lines.or_default(name).next_push = Some(now + Duration::from_secs(3600) / rate.get());
+            }
+            awaiting += usize::from(pushes && !has_place);
+            jobs.push(self.start(&key, step, clock));
+        }
+        match held {
+            Some(limit) => self.publisher.held.insert(name.clone(), limit),
+            None => self.publisher.held.remove(name),
+        };
+        !due.is_empty()
+    }
+
+    /// Nothing if the result that it was wanted for is no longer the task's.
+    fn step_for(&self, key: &TaskKey) -> Option<Step> {
+        let (request, task) = (&self.publishing.requests[key], &self.state.tasks[key]);
+        Some(match request.want.clone()? {
+            Want::Publish(run) => {
+                Step::Publish(Box::new(self.proposal(key).filter(|it| it.run == run && task.listed)?))
+            }
+            Want::Merge { method, without_checks, delete_branch } if self.newer_result(key, request).is_none() => {
+                Step::Merge { method, without_checks, delete_branch }
+            }
+            Want::Merge { .. } => Step::Look,
+            Want::Close { delete_branch } => Step::Close { delete_branch },
+            Want::Upkeep => self.upkeep_step(key),
+        })
+    }
+
+    fn upkeep_step(&self, key: &TaskKey) -> Step {
+        Step::Upkeep { feedback: self.state.layers(key).has_agent() && self.publishing.settings_of(&key.0).rounds > 0 }
+    }
+
+    fn give_up_want(&mut self, key: &TaskKey) {
+        match self.publishing.requests[key].pushed {
+            Some(_) => self.change_request(key, |request| request.want = None),
+            None => self.drop_request(key),
+        }
+    }
+
+    /// Those that someone waits for go first, then those that await their checks, each the longest unseen first.
+    fn start_looks(&mut self, name: &Name, settings: &PullRequest, is_working: bool, jobs: &mut Vec<Job>) {
+        let (clock, is_shared) = (self.clock(settings), self.settings.mode == Mode::Shared);
+        let keeps_up = is_shared && settings.upkeep && self.state.campaigns[name].pause.is_none();
+        let mut due = Vec::new();
+        for (key, request) in self.publishing.of(name).filter(|(key, _)| !self.publisher.flights.contains_key(*key)) {
+            let (asked, awaits) = (self.publisher.stale.contains(key), request.awaits_checks(clock));
+            let upkeep = keeps_up && !asked && !awaits && request.applied.is_some() && !request.is_over();
+            if asked || upkeep || (request.open().is_some() && (is_shared || (is_working && awaits))) {
+                let interval = self.limits(&request.forge).poll * if awaits { 1 } else { AT_REST };
+                let last = self.publisher.looked_at.get(key).copied();
+                if asked || last.is_none_or(|last| last + interval <= clock.now) {
+                    due.push((!asked, !awaits, last, key.1, upkeep));
+                }
+            }
+        }
+        due.sort_unstable();
+        let mut key = (name.clone(), 0);
+        for (unasked, _, _, place, upkeep) in due {
+            key.1 = place;
+            let forge = &self.publishing.requests[&key].forge;
+            let too_soon = unasked && self.publisher.next_look.get(forge).is_some_and(|next| *next > clock.now);
+            if too_soon || !self.has_free_slot(forge) {
+                continue;
+            }
+            if let Some(limit) = self.forge_limit(forge, 0) {
+                self.publisher.held.entry(name.clone()).or_insert(limit);
+                continue;
+            }
+            self.publisher.next_look.insert(forge.clone(), clock.now + self.limits(forge).between_looks);
+            let step = if upkeep { self.upkeep_step(&key) } else { Step::Look };
+            jobs.push(Job { want: None, ..self.start(&key, step, clock) });
+        }
+    }
+
+    fn start(&mut self, key: &TaskKey, step: Step, clock: Clock) -> Job {
+        let (request, task) = (self.publishing.requests[key].clone(), &self.state.tasks[key]);
+        let flight =
+            Flight { forge: request.forge.clone(), writes: step.writes(), pushes: matches!(step, Step::Publish(_)) };
+        self.publisher.flights.insert(key.clone(), flight);
+        self.publisher.served_at.insert(key.0.clone(), clock.now);
+        Job {
+            key: key.clone(),
+            task: task.id.clone(),
+            repo: task.repo.clone(),
+            want: request.want.clone(),
+            step,
+            request,
+            clock,
+        }
+    }
+
+    fn limits(&self, forge: &str) -> Limits {
+        Limits::of(self.settings.config.forges.get(forge))
+    }
+
+    fn flights<'a>(&'a self, forge: &'a str) -> impl Iterator<Item = &'a Flight> {
+        self.publisher.flights.values().filter(move |flight| flight.forge == forge)
+    }
+
+    fn has_free_slot(&self, forge: &str) -> bool {
+        self.flights(forge).count() < JOBS_PER_FORGE
+    }
+
+    fn forge_limit(&self, forge: &String, writes: u32) -> Option<String> {
+        let unused = Pace::default();
+        let (pace, now) = (self.publishing.paces.get(forge).unwrap_or(&unused), self.now.wall);
+        if let Some(until) = pace.blocked_until.filter(|until| *until > now) {
+            return Some(format!("the forge `{forge}`, which asked for a wait until {until:.0}"));
+        }
+        let in_flight = self.flights(forge).map(|flight| flight.writes).sum();
+        (writes > 0 && !pace.has_room(self.limits(forge), now, in_flight, writes))
+            .then(|| format!("the limit on writes to the forge `{forge}`"))
+    }
+
+    /// Pauses the queue if the checks of most requests have failed, and more would be opened.
+    fn judge_checks(&mut self, name: &Name) {
+        let line = self.publishing.lines.get(name).cloned().unwrap_or_default();
+        let (mut failed, mut passed, mut more) = (0, 0, false);
+        for (_, request) in self.publishing.of(name) {
+            more |= request.wants_publishing() && request.applied.is_none();
+            let counts = request.pushed.as_ref().is_some_and(|pushed| Some(pushed.at) > line.accepted_at);
+            match request.seen.as_ref().filter(|_| counts).map(|seen| seen.checks) {
+                Some(Checks::Failed) => failed += 1,
+                Some(Checks::Passed) => passed += 1,
+                _ => {}
+            }
+        }
+        if more && line.pause.is_none() && failed >= FEWEST_FAILURES && failed > passed {
+            let message = format!("The checks of {failed} of {} requests have failed.", failed + passed);
+            self.pause_publishing(name, "muster", message, true);
+        }
+    }
+
+    pub(super) fn pause_publishing(&mut self, name: &Name, by: &str, why: String, needs_resume: bool) {
+        let line = self.publishing.lines.or_default(name);
+        if line.pause.as_ref().is_none_or(|pause| !pause.needs_resume) {
+            let message =
+                format!("{why} `muster publish {name}{}` goes on.", if needs_resume { " --resume" } else { "" });
+            if line.pause.replace(Pause { message, needs_resume }).is_none() {
+                self.record(name, by, "paused publishing".into());
+            }
+        }
+    }
+}

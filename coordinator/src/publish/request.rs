@@ -1,0 +1,213 @@
+//! The record of one task's request, and what follows from it.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use jiff::Timestamp;
+use muster_proto::{
+    ids::RunId,
+    message::Redo,
+    price::Spend,
+    pull::{Checks, Method, PullState, Reviewed, Wait},
+};
+use serde::{Deserialize, Serialize};
+
+/// A check that never ends keeps its place under the cap for this many time-outs.
+const STUCK_AFTER: u32 = 6;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Request {
+    /// Empty for a plain git remote.
+    pub forge: String,
+    pub branch: String,
+    /// It was published with `--approved`, so its updates wait for approval too.
+    pub approved_only: bool,
+    pub want: Option<Want>,
+    pub attempts: u32,
+    pub not_before: Option<Timestamp>,
+    /// Why the last want was given up.
+    pub problem: Option<String>,
+    /// Why the last job will be tried again, or the last look failed.
+    pub setback: Option<String>,
+    pub pushed: Option<Pushed>,
+    /// What it was last published with.
+    pub applied: Option<Applied>,
+    pub seen: Option<Seen>,
+    /// The run that upkeep started, whose result is published without a further order.
+    pub redo: Option<Redo>,
+    pub rounds: u8,
+    /// The remarks that the agent has had.
+    pub heard: BTreeSet<String>,
+    /// The last base that upkeep tried, so that a failure is not paid for again and again.
+    pub tried_base: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Want {
+    /// This run's result, and no later one.
+    Publish(RunId),
+    Merge {
+        method: Option<Method>,
+        without_checks: bool,
+        delete_branch: bool,
+    },
+    Close {
+        delete_branch: bool,
+    },
+    Upkeep,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Place {
+    /// `owner/name`. Empty for a plain git remote.
+    pub project: String,
+    pub fork: Option<String>,
+    pub branch: String,
+    /// The branch to merge into. Empty if the task's `ref` is no branch.
+    pub base: String,
+}
+
+impl Place {
+    /// The repository that has the branch.
+    pub fn head(&self) -> &str {
+        self.fork.as_ref().unwrap_or(&self.project)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pushed {
+    pub place: Place,
+    pub run: RunId,
+    pub fingerprint: String,
+    pub base_commit: String,
+    pub commit: String,
+    /// The commit before it, which the forge may still show for a while.
+    pub replaced: Option<String>,
+    pub at: Timestamp,
+    pub effort: Effort,
+}
+
+/// What went into a patch, over all the runs that it went through.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Effort {
+    pub models: BTreeSet<String>,
+    pub spent: Spend,
+    pub unpriced: bool,
+}
+
+/// Digests, but for `draft`. Only a part that has changed is sent again, so people's edits of the rest stay.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Applied {
+    pub run: RunId,
+    pub wording: String,
+    pub people: String,
+    pub draft: bool,
+    pub branch_only: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Seen {
+    pub number: u64,
+    pub url: Option<String>,
+    pub state: PullState,
+    pub head: String,
+    pub base: String,
+    pub mergeable: Mergeable,
+    pub checks: Checks,
+    pub review: Reviewed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mergeable {
+    Yes,
+    Unknown,
+    Conflict,
+    /// The forge wants it up to date with its base.
+    Behind,
+    /// By the forge's rules for the base.
+    Blocked,
+}
+
+impl Seen {
+    pub fn is_open(&self) -> bool {
+        matches!(self.state, PullState::Open | PullState::Draft)
+    }
+}
+
+/// The time, and the campaign's `checks_timeout`.
+#[derive(Clone, Copy)]
+pub struct Clock {
+    pub now: Timestamp,
+    pub timeout: Duration,
+}
+
+impl Request {
+    pub fn state(&self) -> PullState {
+        match (&self.seen, &self.pushed, &self.want) {
+            (Some(seen), ..) => seen.state,
+            (_, Some(_), _) => PullState::Pushed,
+            (_, _, Some(_)) => PullState::Queued,
+            _ => PullState::Failed,
+        }
+    }
+
+    pub fn is_over(&self) -> bool {
+        matches!(self.state(), PullState::Merged | PullState::Closed)
+    }
+
+    pub fn wants_publishing(&self) -> bool {
+        matches!(self.want, Some(Want::Publish(_)))
+    }
+
+    /// If it is open, and Muster's own.
+    pub fn open(&self) -> Option<(&Pushed, &Seen)> {
+        self.pushed.as_ref().zip(self.seen.as_ref().filter(|seen| seen.is_open()))
+    }
+
+    /// Whether it takes a place under `max_awaiting_checks`.
+    pub fn awaits_checks(&self, Clock { now, timeout }: Clock) -> bool {
+        self.open().is_some_and(|(pushed, seen)| match seen.checks {
+            _ if pushed.replaced.as_ref() == Some(&seen.head) => now < pushed.at + timeout,
+            Checks::None => now < pushed.at + timeout,
+            Checks::Pending => now < pushed.at + timeout * STUCK_AFTER,
+            Checks::Passed | Checks::Failed => false,
+        })
+    }
+
+    /// What a person did that makes it no longer the change that was verified.
+    pub fn taken_over(&self, clock: Clock) -> Option<String> {
+        let (pushed, seen) = self.open()?;
+        let lags = pushed.replaced.as_ref() == Some(&seen.head) && self.awaits_checks(clock);
+        match () {
+            () if seen.head != pushed.commit && !lags => Some(foreign_commits(&self.branch)),
+            () if seen.base != pushed.place.base => Some(format!("someone else moved its base to {}", seen.base)),
+            () => None,
+        }
+    }
+
+    /// What an open request waits for on the forge.
+    pub fn obstacle(&self, clock: Clock) -> Option<Wait> {
+        let (_, seen) = self.open()?;
+        let obstacles = [
+            (self.taken_over(clock).is_some(), Wait::Attention),
+            (matches!(seen.mergeable, Mergeable::Conflict | Mergeable::Behind), Wait::Rebase),
+            (seen.checks == Checks::Failed, Wait::Fix),
+            (seen.review == Reviewed::ChangesRequested, Wait::Changes),
+            (seen.checks == Checks::Pending || self.awaits_checks(clock), Wait::Checks),
+            (seen.state == PullState::Draft, Wait::Ready),
+            (seen.mergeable == Mergeable::Blocked, Wait::Review),
+        ];
+        Some(obstacles.into_iter().find(|(stands, _)| *stands).map_or(Wait::Merge, |(_, wait)| wait))
+    }
+
+    pub fn is_green(&self, clock: Clock, without_checks: bool) -> bool {
+        let passed = self.open().is_some_and(|(_, seen)| seen.checks == Checks::Passed);
+        self.obstacle(clock) == Some(Wait::Merge) && (passed || without_checks)
+    }
+}
+
+pub fn foreign_commits(branch: &str) -> String {
+    format!("someone else has pushed to {branch}, so it is left as it is. Finish it by hand, or delete the branch")
+}

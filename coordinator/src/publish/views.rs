@@ -1,0 +1,85 @@
+//! Requests as the API shows them.
+
+use muster_proto::{
+    ids::Name,
+    pull::{Pull, PullRequest, PullState, Pulls, Wait},
+    status::Status,
+};
+
+use super::request::{Mergeable, Request};
+use crate::{core::Core, state::TaskKey};
+
+impl Core {
+    pub fn pull_view(&self, key: &TaskKey) -> Option<Pull> {
+        let request = self.publishing.requests.get(key)?;
+        let (seen, settings) = (request.seen.as_ref(), self.publishing.settings_of(&key.0));
+        let (waits_for, why) = self.waits_for(key, request, &settings).unzip();
+        let unopened = || {
+            (request.is_over() && request.pushed.is_none())
+                .then(|| format!("{} has had a request already: name another `pull_request.branch`", request.branch))
+        };
+        Some(Pull {
+            state: request.state(),
+            url: seen.and_then(|seen| seen.url.clone()),
+            number: seen.map(|seen| seen.number),
+            branch: request.branch.clone(),
+            commit: request.pushed.as_ref().map(|pushed| pushed.commit.clone()),
+            checks: seen.map(|seen| seen.checks).unwrap_or_default(),
+            review: seen.map(|seen| seen.review).unwrap_or_default(),
+            conflict: seen.is_some_and(|seen| seen.is_open() && seen.mergeable == Mergeable::Conflict),
+            waits_for,
+            detail: request.problem.clone().or(why.flatten()).or(request.setback.clone()).or_else(unopened),
+            rounds: request.rounds,
+        })
+    }
+
+    pub fn pulls_view(&self, name: &Name) -> Option<Pulls> {
+        let (settings, live) = (self.publishing.settings_of(name), &self.publisher);
+        let pause = self.publishing.lines.get(name).and_then(|line| line.pause.as_ref());
+        let mut pulls = Pulls {
+            held: live.held.get(name).cloned(),
+            paused: pause.map(|pause| pause.message.clone()),
+            ..Pulls::default()
+        };
+        for (key, request) in self.publishing.of(name) {
+            let is_writing = live.flights.get(key).is_some_and(|flight| flight.pushes);
+            pulls.busy += usize::from(is_writing || self.is_due(key, request, &settings) || live.stale.contains(key));
+            if self.state.tasks[key].listed {
+                *pulls.states.entry(request.state()).or_default() += 1;
+                if let Some((wait, _)) = self.waits_for(key, request, &settings) {
+                    *pulls.waits_for.entry(wait).or_default() += 1;
+                }
+            }
+        }
+        Some(pulls).filter(|pulls| *pulls != Pulls::default())
+    }
+
+    /// With the reason, where that is not the request's own `problem`.
+    fn waits_for(&self, key: &TaskKey, request: &Request, settings: &PullRequest) -> Option<(Wait, Option<String>)> {
+        let clock = self.clock(settings);
+        match () {
+            () if request.is_over() => None,
+            () if self.awaits_approval(key, request, settings) => Some((Wait::Approval, None)),
+            () if request.wants_publishing() => Some((Wait::Queue, None)),
+            () if request.state() != PullState::Failed && self.state.tasks[key].end.is_none() => {
+                Some((Wait::Upkeep, None))
+            }
+            () => match request.taken_over(clock).or_else(|| self.newer_result(key, request)) {
+                None if request.problem.is_none() => request.obstacle(clock).map(|wait| (wait, None)),
+                why => Some((Wait::Attention, why)),
+            },
+        }
+    }
+
+    /// Why what was pushed is not the task's result, if it is not.
+    pub(super) fn newer_result(&self, key: &TaskKey, request: &Request) -> Option<String> {
+        let task = &self.state.tasks[key];
+        request.pushed.as_ref().filter(|pushed| Some(&pushed.run) != task.run.as_ref())?;
+        let reason = task.failure().map(|failure| format!(" ({})", failure.reason)).unwrap_or_default();
+        Some(match self.status(&key.0, task) {
+            Status::Success => "the task has a newer result: publish it".into(),
+            Status::Skipped => format!("the task is now skipped{reason}, so the request can be closed"),
+            status => format!("the task is now {status}{reason}, so the request was not updated"),
+        })
+    }
+}

@@ -1,0 +1,89 @@
+//! Fetches one commit, and tells a lasting fault from a passing one.
+
+use std::{path::Path, time::Duration};
+
+use muster_proto::status::{Failure, Reason};
+
+use crate::{Credential, Error, command::Git, route::Route};
+
+const FETCH_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+/// Git has no exit codes for these, so its English messages are all there is to go by.
+const LASTING_FAULTS: &[(&str, Reason)] = &[
+    ("couldn't find remote ref HEAD", Reason::EmptyRepository),
+    ("couldn't find remote ref", Reason::RefNotFound),
+    ("not our ref", Reason::RefNotFound),
+    ("unadvertised object", Reason::RefNotFound),
+    ("invalid refspec", Reason::RefNotFound),
+    ("does not appear to be a git repository", Reason::RepositoryUnavailable),
+    ("not found", Reason::RepositoryUnavailable),
+    ("Authentication failed", Reason::RepositoryUnavailable),
+    ("could not read Username", Reason::RepositoryUnavailable),
+    ("could not read Password", Reason::RepositoryUnavailable),
+    ("Permission denied", Reason::RepositoryUnavailable),
+    ("Host key verification failed", Reason::RepositoryUnavailable),
+    ("dubious ownership", Reason::RepositoryUnavailable),
+    ("mismatched algorithms", Reason::RepositoryUnavailable),
+    ("certificate", Reason::RepositoryUnavailable),
+    ("returned error: 30", Reason::RepositoryUnavailable),
+    ("returned error: 401", Reason::RepositoryUnavailable),
+    ("returned error: 403", Reason::RepositoryUnavailable),
+];
+
+/// A remote, and the repository of Muster's own that talks to it.
+pub(crate) struct Source<'a> {
+    pub route: &'a Route,
+    pub credential: Option<&'a Credential>,
+    pub repository: &'a Path,
+    pub url: &'a str,
+}
+
+impl Source<'_> {
+    pub fn git(&self, verb: &str) -> Git {
+        self.route.git(self.repository, verb, self.credential)
+    }
+
+    /// The commit `pinned` if given, and otherwise the one that `name` or the default branch names now.
+    pub async fn commit(&self, name: Option<&str>, pinned: Option<&str>) -> Result<String, Error> {
+        let name = name.unwrap_or("HEAD");
+        let commit = self.fetch(pinned.unwrap_or(name), &["--depth=1"]).await;
+        if pinned.is_some() && commit.is_err() {
+            // Some servers give out only what a ref names.
+            let by_name = self.fetch(name, &["--depth=1"]).await;
+            if by_name.as_deref().ok() == pinned {
+                return by_name;
+            }
+        }
+        commit
+    }
+
+    /// `how_much` is dropped for a server that can only give everything.
+    pub async fn fetch(&self, wanted: &str, how_much: &[&str]) -> Result<String, Error> {
+        let fetched = match self.fetch_with(wanted, how_much).await {
+            Err(Error::Git { stderr, .. }) if stderr.contains("dumb http") => self.fetch_with(wanted, &[]).await,
+            other => other,
+        };
+        if let Err(Error::Git { stderr, .. }) = &fetched {
+            let mut reason = reason_for(stderr);
+            let has_branches = || self.git("ls-remote").args(["--heads", "--", self.url]).line();
+            if reason == Reason::EmptyRepository && !has_branches().await.is_ok_and(|heads| heads.is_empty()) {
+                reason = Reason::RefNotFound;
+            }
+            return Err(Error::Task(Failure::new(reason, stderr)));
+        }
+        fetched?;
+        let resolve = Git::isolated(self.repository, "rev-parse").args(["--verify", "FETCH_HEAD^{commit}"]);
+        resolve.line().await.map_err(|error| error.because(Reason::RefNotFound))
+    }
+
+    async fn fetch_with(&self, wanted: &str, how_much: &[&str]) -> Result<Vec<u8>, Error> {
+        let options = ["--quiet", "--keep", "--no-tags", "--no-recurse-submodules", "--no-auto-maintenance"];
+        let fetch = self.git("fetch").args(options).args(how_much).args(["--", self.url, wanted]);
+        let late = || Err(Error::Task(Failure::new(Reason::FetchFailed, "the fetch took over 30 minutes")));
+        tokio::time::timeout(FETCH_TIMEOUT, fetch.run()).await.unwrap_or_else(|_| late())
+    }
+}
+
+/// For what git said of a remote.
+pub(crate) fn reason_for(stderr: &str) -> Reason {
+    LASTING_FAULTS.iter().find(|(text, _)| stderr.contains(text)).map_or(Reason::FetchFailed, |(_, reason)| *reason)
+}
