@@ -39,11 +39,13 @@ services:
     environment:
       <<: *environment
       MUSTER_TOKEN: ${MUSTER_TOKEN:?set it in .env}
-    # Named API tokens and webhook secrets.
+    # Named API tokens, webhook secrets and forges' write tokens.
     env_file: [{ path: coordinator.env, required: false }]
     ports: ["127.0.0.1:${COORDINATOR_PORT:-7480}:7480"]
     volumes:
       - ./muster.toml:/etc/muster/muster.toml:ro,z
+      # Room for the commits that it pushes. Nothing in it needs to last.
+      - /var/lib/muster
     healthcheck:
       test: [CMD, muster, status, --server, "http://127.0.0.1:7480"]
       interval: 5s

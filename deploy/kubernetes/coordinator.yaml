@@ -48,6 +48,8 @@ spec:
           volumeMounts:
             - { name: config, mountPath: /etc/muster }
             - { name: state, mountPath: /var/lib/muster }
+            - { name: tmp, mountPath: /tmp }
       volumes:
         - { name: config, configMap: { name: muster } }
         - { name: state, emptyDir: {} }
+        - { name: tmp, emptyDir: {} }

@@ -138,3 +138,16 @@ tests:
           - exp_labels: { severity: warning, model: main }
             exp_annotations:
               summary: The provider throttles 20% of the calls to main. Lower its rates in muster.toml.
+
+  - name: only the campaign whose publishing is paused is named
+    interval: 1m
+    input_series:
+      - { series: 'muster_publishing_paused{campaign="a"}', values: 1x10 }
+      - { series: 'muster_publishing_paused{campaign="b"}', values: 0x10 }
+    alert_rule_test:
+      - { alertname: MusterPublishingPaused, eval_time: 4m }
+      - alertname: MusterPublishingPaused
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { severity: warning, campaign: a }
+            exp_annotations: { summary: "a opens no more pull requests. `muster status` says why." }

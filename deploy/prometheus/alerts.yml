@@ -79,3 +79,10 @@ groups:
           summary: >-
             The provider throttles {{ $value | humanizePercentage }} of the calls to {{ $labels.model }}.
             Lower its rates in muster.toml.
+
+      - alert: MusterPublishingPaused
+        expr: muster_publishing_paused == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.campaign }} opens no more pull requests. `muster status` says why."

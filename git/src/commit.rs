@@ -54,8 +54,9 @@ impl Bench<'_> {
             None => (setting("user.name").await.zip(setting("user.email").await))
                 .unwrap_or(("Muster".into(), "muster@noreply.invalid".into())),
         };
-        let mut text =
-            format!("{}\n\n{BASE}{}\n{SEAL}{}\n", message.trim(), content.base, content.seal(task, &[parent]));
+        let (message, seal) = (message.trim(), content.seal(task, &[parent]));
+        let gap = if ends_in_trailers(message) { "\n" } else { "\n\n" };
+        let mut text = format!("{message}{gap}{BASE}{}\n{SEAL}{seal}\n", content.base);
         if sign_off {
             text += &format!("Signed-off-by: {name} <{address}>\n");
         }
@@ -79,4 +80,10 @@ impl Bench<'_> {
         let content = last(message, BASE).zip(last(head, "tree ")).map(|(base, tree)| Sealed { base, tree });
         Ok(content.filter(|content| last(message, SEAL) == Some(content.seal(task, &parents))))
     }
+}
+
+/// Git and the forges read trailers from the last paragraph only, so Muster's join those that are there.
+fn ends_in_trailers(message: &str) -> bool {
+    let is_trailer = |line: &str| line.split_once(": ").is_some_and(|(key, _)| !key.contains(' '));
+    message.rsplit_once("\n\n").is_some_and(|(_, last)| last.lines().all(is_trailer))
 }

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use muster_proto::{
     api::Task,
     ids::Name,
-    pull::{Chosen, Ordered, Preview, Publish, Pull, PullState, Wait},
+    pull::{Busy, Chosen, Ordered, Preview, Publish, Pull, PullState, Wait},
 };
 use serde::Serialize;
 use serde_json::json;
@@ -71,7 +71,8 @@ pub async fn give(global: &Global, target: &Target, verb: &str, order: &impl Ser
         if target.detach {
             return if global.json { output::json(&ordered) } else { Ok(()) }.map(|()| Exit::Good);
         }
-        wait(api, name, &stop).await?;
+        let pushes_too = |busy: Busy| busy.ordered + busy.automatic + busy.other;
+        wait(api, name, &stop, if verb == "publish" { pushes_too } else { |busy| busy.other }).await?;
         conclude(global, api, name, verb, &ordered).await
     })
     .await
@@ -84,10 +85,9 @@ pub async fn upkeep(global: &Global, name: &Name, which: &Chosen, watch: &Watch)
         if watch.detach {
             return Ok(());
         }
-        wait(api, name, &CancellationToken::new()).await?;
+        let pulls = wait(api, name, &CancellationToken::new(), |busy| busy.other).await?;
         // An earlier upkeep may have been interrupted.
-        let waits = api.campaign(name).await?.pull_requests.unwrap_or_default().waits_for;
-        if waits.contains_key(&Wait::Upkeep) {
+        if pulls.waits_for.contains_key(&Wait::Upkeep) {
             api.post::<serde_json::Value>(&format!("/v1/campaigns/{name}/resume"), &()).await?;
         }
         Ok(())

@@ -6,7 +6,7 @@ use anyhow::Result;
 use muster_proto::{
     api::{Campaign, Task},
     ids::Name,
-    pull::{Chosen, Ordered, Pulls, Wait},
+    pull::{Busy, Chosen, Ordered, Pulls, Wait},
     text::headline,
 };
 use tokio::time::{Instant, sleep};
@@ -27,7 +27,7 @@ async fn pulls(api: &Api, name: &Name) -> Result<Pulls> {
 
 /// After a campaign's tasks have ended: waits for what it publishes by itself.
 pub async fn settle(api: &Api, name: &Name, stop: &CancellationToken) -> Result<()> {
-    let pulls = wait(api, name, stop).await?;
+    let pulls = wait(api, name, stop, |busy| busy.automatic).await?;
     if pulls != Pulls::default() {
         note(format!("Pull requests: {}. `muster status {name}` lists them.", summary(&pulls)));
     }
@@ -35,22 +35,24 @@ pub async fn settle(api: &Api, name: &Name, stop: &CancellationToken) -> Result<
     Ok(())
 }
 
-pub(super) async fn wait(api: &Api, name: &Name, stop: &CancellationToken) -> Result<Pulls> {
+/// Until `left` is 0.
+pub(super) async fn wait(api: &Api, name: &Name, stop: &CancellationToken, left: fn(Busy) -> usize) -> Result<Pulls> {
     let (mut said, mut said_at, mut pause) = (None, Instant::now(), Duration::from_millis(20));
     loop {
         let now = pulls(api, name).await?;
-        if now.busy == 0 {
+        let left = left(now.busy);
+        if left == 0 {
             return Ok(now);
         }
         if stop.is_cancelled() {
-            note(format!("{} are still queued. Without --server, give the command again to go on.", now.busy));
+            note(format!("{left} still to go. Without --server, give the command again to go on."));
             return Ok(now);
         }
         if now.held.is_some() && now.held != said {
-            note(format!("{} to go. Waiting for {}.", now.busy, now.held.as_deref().unwrap_or_default()));
+            note(format!("{left} to go. Waiting for {}.", now.held.as_deref().unwrap_or_default()));
             (said, said_at) = (now.held, Instant::now());
         } else if now.held.is_none() && said_at.elapsed() > BETWEEN_NOTES {
-            note(format!("{} to go.", now.busy));
+            note(format!("{left} to go."));
             said_at = Instant::now();
         }
         stop.run_until_cancelled(sleep(pause)).await;
@@ -60,15 +62,11 @@ pub(super) async fn wait(api: &Api, name: &Name, stop: &CancellationToken) -> Re
 
 /// A private coordinator tracks nothing between commands, so `status` has it look first.
 pub async fn refresh(api: &Api, name: &Name) -> Result<()> {
-    let ordered: Ordered = api.post(&format!("/v1/campaigns/{name}/refresh"), &Chosen::default()).await?;
+    api.post::<Ordered>(&format!("/v1/campaigns/{name}/refresh"), &Chosen::default()).await?;
     let deadline = Instant::now() + PATIENCE;
-    while !ordered.tasks.is_empty() {
-        let now = pulls(api, name).await?;
-        // The rest is another command's queue, which keeps the requests fresh by itself.
-        if now.busy == 0 || now.held.is_some() || Instant::now() > deadline {
-            if now.busy > 0 {
-                note("Some pull requests are shown as they were last seen.");
-            }
+    while pulls(api, name).await?.busy.other > 0 {
+        if Instant::now() > deadline {
+            note("Some pull requests are shown as they were last seen.");
             break;
         }
         sleep(Duration::from_millis(30)).await;

@@ -113,7 +113,8 @@ impl Discovery<'_> {
             Ok(marked.map(|file| file.rsplit_once('/').map(|(folder, _)| folder.to_owned())).collect::<Vec<_>>())
         });
         let mut all = Vec::new();
-        for (repo, folders) in repos.iter().zip(listings.await?) {
+        for (repo, mut folders) in repos.iter().zip(listings.await?) {
+            folders.sort();
             self.leave_out("without the marker", usize::from(folders.is_empty()));
             all.extend(folders.into_iter().map(|path| Repo { path, ..repo.clone() }));
         }

@@ -98,7 +98,9 @@ impl Core {
         if redo.is_some() {
             self.change_request(key, |request| request.redo = None);
         }
-        if is_fit && self.is_outdated(key) {
+        let is_closing =
+            self.publishing.requests.get(key).is_some_and(|it| matches!(it.want, Some(Want::Close { .. })));
+        if is_fit && !is_closing && self.is_outdated(key) {
             self.queue_publication(key, None);
         }
     }

@@ -65,9 +65,9 @@ impl Core {
         if let Some(Fault::Limited(wait)) = fault {
             let pace = self.publishing.paces.or_default(&flight.forge);
             pace.blocked_until = pace.blocked_until.max(Some(now + wait));
+            self.publisher.stale.extend((flight.awaited && want.is_none()).then(|| key.clone()));
         } else {
             self.publisher.looked_at.insert(key.clone(), now);
-            self.publisher.stale.remove(key);
         }
         let is_new = self.publishing.requests[key].applied.is_none();
         let pauses = is_new && flight.pushes && matches!(fault, Some(Fault::Token(_)));

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use muster_proto::{
     forge::{ForgeKind, Plan},
+    harness::Mode,
     ids::TaskId,
     repo::Repo,
     spec::{Invalid, Spec},
@@ -38,7 +39,7 @@ pub async fn plan(settings: &Settings, spec: &Spec, known: &[Repo], access: bool
         ids.remove(&id(repo));
     }
     let mut plan = Plan { repos, new: ids.len(), left_out: discovery.left_out, ..Plan::default() };
-    if access {
+    if access && spec.mode == Mode::Change {
         check_access(&outside, spec, &mut plan).await;
     }
     Ok(plan)

@@ -155,8 +155,8 @@ impl Errand<'_> {
             Some(same) => (same.replaced.clone(), same.at),
             None => (earlier.map(|earlier| earlier.commit.clone()), Timestamp::now()),
         };
-        let (run, fingerprint, effort) = (proposal.run.clone(), proposal.fingerprint.clone(), proposal.effort.clone());
-        Ok(Pushed { place, run, fingerprint, base_commit: base.clone(), commit, replaced, at, effort })
+        let (run, fingerprint, models) = (proposal.run.clone(), proposal.fingerprint.clone(), proposal.models.clone());
+        Ok(Pushed { place, run, fingerprint, base_commit: base.clone(), commit, replaced, at, models })
     }
 }
 

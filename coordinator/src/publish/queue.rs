@@ -17,6 +17,7 @@ use super::{
 };
 use crate::{Mode, core::Core, state::TaskKey};
 
+/// Pushes at once, and as many other jobs, so that a long queue does not stop tracking.
 const JOBS_PER_FORGE: usize = 4;
 /// Fewer failures than this say nothing about a campaign.
 const FEWEST_FAILURES: usize = 3;
@@ -45,6 +46,8 @@ pub struct Flight {
     pub forge: String,
     pub writes: u32,
     pub pushes: bool,
+    /// Whether someone asked for it.
+    pub awaited: bool,
 }
 
 impl Core {
@@ -92,6 +95,7 @@ impl Core {
         for place in &due {
             key.1 = *place;
             let request = &self.publishing.requests[&key];
+            // Once one has to wait, so do all that are like it, and they are passed over cheaply.
             let lane = (&request.forge, request.wants_publishing(), request.awaits_checks(clock));
             let is_full = full.iter().any(|(forge, pushes, placed)| (forge, *pushes, *placed) == lane);
             if is_full || request.not_before > Some(now) || self.publisher.flights.contains_key(&key) {
@@ -112,7 +116,7 @@ impl Core {
                 }
                 () => self.forge_limit(&forge, step.writes()),
             };
-            if limit.is_some() || !self.has_free_slot(&forge) {
+            if limit.is_some() || !self.has_free_slot(&forge, pushes) {
                 held = held.or(limit);
                 full.push((forge, pushes, has_place));
                 continue;
@@ -121,7 +125,7 @@ impl Core {
                 self.publishing.lines.or_default(name).next_push = Some(now + Duration::from_secs(3600) / rate.get());
             }
             awaiting += usize::from(pushes && !has_place);
-            jobs.push(self.start(&key, step, clock));
+            jobs.push(self.start(&key, self.publishing.requests[&key].want.clone(), step, clock));
         }
         match held {
             Some(limit) => self.publisher.held.insert(name.clone(), limit),
@@ -179,7 +183,7 @@ impl Core {
             key.1 = place;
             let forge = &self.publishing.requests[&key].forge;
             let too_soon = unasked && self.publisher.next_look.get(forge).is_some_and(|next| *next > clock.now);
-            if too_soon || !self.has_free_slot(forge) {
+            if too_soon || !self.has_free_slot(forge, false) {
                 continue;
             }
             if let Some(limit) = self.forge_limit(forge, 0) {
@@ -188,25 +192,19 @@ impl Core {
             }
             self.publisher.next_look.insert(forge.clone(), clock.now + self.limits(forge).between_looks);
             let step = if upkeep { self.upkeep_step(&key) } else { Step::Look };
-            jobs.push(Job { want: None, ..self.start(&key, step, clock) });
+            jobs.push(self.start(&key, None, step, clock));
         }
     }
 
-    fn start(&mut self, key: &TaskKey, step: Step, clock: Clock) -> Job {
+    fn start(&mut self, key: &TaskKey, want: Option<Want>, step: Step, clock: Clock) -> Job {
         let (request, task) = (self.publishing.requests[key].clone(), &self.state.tasks[key]);
-        let flight =
-            Flight { forge: request.forge.clone(), writes: step.writes(), pushes: matches!(step, Step::Publish(_)) };
-        self.publisher.flights.insert(key.clone(), flight);
+        let awaited = self.publisher.stale.remove(key) || want.is_some();
+        let pushes = matches!(step, Step::Publish(_));
+        self.publisher
+            .flights
+            .insert(key.clone(), Flight { forge: request.forge.clone(), writes: step.writes(), pushes, awaited });
         self.publisher.served_at.insert(key.0.clone(), clock.now);
-        Job {
-            key: key.clone(),
-            task: task.id.clone(),
-            repo: task.repo.clone(),
-            want: request.want.clone(),
-            step,
-            request,
-            clock,
-        }
+        Job { key: key.clone(), task: task.id.clone(), repo: task.repo.clone(), want, step, request, clock }
     }
 
     fn limits(&self, forge: &str) -> Limits {
@@ -217,8 +215,8 @@ impl Core {
         self.publisher.flights.values().filter(move |flight| flight.forge == forge)
     }
 
-    fn has_free_slot(&self, forge: &str) -> bool {
-        self.flights(forge).count() < JOBS_PER_FORGE
+    fn has_free_slot(&self, forge: &str, pushes: bool) -> bool {
+        self.flights(forge).filter(|flight| flight.pushes == pushes).count() < JOBS_PER_FORGE
     }
 
     fn forge_limit(&self, forge: &String, writes: u32) -> Option<String> {

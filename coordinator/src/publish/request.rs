@@ -6,7 +6,6 @@ use jiff::Timestamp;
 use muster_proto::{
     ids::RunId,
     message::Redo,
-    price::Spend,
     pull::{Checks, Method, PullState, Reviewed, Wait},
 };
 use serde::{Deserialize, Serialize};
@@ -85,15 +84,8 @@ pub struct Pushed {
     /// The commit before it, which the forge may still show for a while.
     pub replaced: Option<String>,
     pub at: Timestamp,
-    pub effort: Effort,
-}
-
-/// What went into a patch, over all the runs that it went through.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Effort {
+    /// Those that worked on the patch, in any of its runs.
     pub models: BTreeSet<String>,
-    pub spent: Spend,
-    pub unpriced: bool,
 }
 
 /// Digests, but for `draft`. Only a part that has changed is sent again, so people's edits of the rest stay.
@@ -209,5 +201,6 @@ impl Request {
 }
 
 pub fn foreign_commits(branch: &str) -> String {
-    format!("someone else has pushed to {branch}, so it is left as it is. Finish it by hand, or delete the branch")
+    let advice = "Finish it by hand, or close any request and name another `pull_request.branch`";
+    format!("someone else has pushed to {branch}, so it is left as it is. {advice}")
 }

@@ -14,10 +14,16 @@ impl Core {
         let request = self.publishing.requests.get(key)?;
         let (seen, settings) = (request.seen.as_ref(), self.publishing.settings_of(&key.0));
         let (waits_for, why) = self.waits_for(key, request, &settings).unzip();
-        let unopened = || {
-            (request.is_over() && request.pushed.is_none())
-                .then(|| format!("{} has had a request already: name another `pull_request.branch`", request.branch))
+        let task = &self.state.tasks[key];
+        let goes_unpublished = match (request.state(), &request.pushed) {
+            (PullState::Merged | PullState::Closed, None) => true,
+            (PullState::Merged, Some(pushed)) => {
+                pushed.fingerprint != task.fingerprint && self.status(&key.0, task) == Status::Success
+            }
+            _ => false,
         };
+        let unopened = goes_unpublished
+            .then(|| format!("{} has had a request already: name another `pull_request.branch`", request.branch));
         Some(Pull {
             state: request.state(),
             url: seen.and_then(|seen| seen.url.clone()),
@@ -28,7 +34,7 @@ impl Core {
             review: seen.map(|seen| seen.review).unwrap_or_default(),
             conflict: seen.is_some_and(|seen| seen.is_open() && seen.mergeable == Mergeable::Conflict),
             waits_for,
-            detail: request.problem.clone().or(why.flatten()).or(request.setback.clone()).or_else(unopened),
+            detail: request.problem.clone().or(why.flatten()).or(request.setback.clone()).or(unopened),
             rounds: request.rounds,
         })
     }
@@ -42,8 +48,14 @@ impl Core {
             ..Pulls::default()
         };
         for (key, request) in self.publishing.of(name) {
-            let is_writing = live.flights.get(key).is_some_and(|flight| flight.pushes);
-            pulls.busy += usize::from(is_writing || self.is_due(key, request, &settings) || live.stale.contains(key));
+            let flight = live.flights.get(key).filter(|flight| flight.awaited);
+            let is_due = self.is_due(key, request, &settings);
+            if flight.is_some_and(|flight| flight.pushes) || (is_due && request.wants_publishing()) {
+                let follows_a_run = settings.auto || self.state.tasks[key].redo.is_some();
+                *if follows_a_run { &mut pulls.busy.automatic } else { &mut pulls.busy.ordered } += 1;
+            } else {
+                pulls.busy.other += usize::from(flight.is_some() || is_due || live.stale.contains(key));
+            }
             if self.state.tasks[key].listed {
                 *pulls.states.entry(request.state()).or_default() += 1;
                 if let Some((wait, _)) = self.waits_for(key, request, &settings) {

@@ -1,6 +1,6 @@
 //! What is published for a task: its branch, commit message, title and body.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use muster_proto::{
     ids::{Name, RunId, digest},
@@ -12,7 +12,7 @@ use muster_proto::{
 
 use super::{
     forge::{self, Fault, People},
-    request::{Applied, Effort},
+    request::Applied,
     text::{fenced, inert, literal, one_line, slug, without_html},
 };
 use crate::{code_span, core::Core, state::TaskKey};
@@ -35,7 +35,7 @@ pub struct Proposal {
     pub run: RunId,
     pub fingerprint: String,
     pub base_commit: String,
-    pub effort: Effort,
+    pub models: BTreeSet<String>,
     pub branch_only: bool,
     campaign: Name,
     repo: Repo,
@@ -46,6 +46,8 @@ pub struct Proposal {
     has_agent: bool,
     checks: Vec<String>,
     image: String,
+    by_recipe: bool,
+    cost: String,
 }
 
 impl Core {
@@ -56,16 +58,14 @@ impl Core {
         let (request, settings) = (self.current_request(key), self.publishing.settings_of(&key.0));
         let pushed = request.and_then(|request| request.pushed.as_ref());
         let earlier = pushed.filter(|it| it.run == run || task.redo.as_ref().is_some_and(|redo| redo.from == it.run));
-        let mut effort = earlier.map(|pushed| pushed.effort.clone()).unwrap_or_default();
-        if earlier.is_none_or(|pushed| pushed.run != run) {
-            // A patch that was taken over from an unpublished run cost nothing here, and may still be a model's.
-            let inherited = earlier.is_none() && (task.redo.is_some() || end.outcome.reused_from.is_some());
-            let model =
-                campaign.models.get(task.rung).filter(|_| end.outcome.steps > 0 || (inherited && layers.has_agent()));
-            effort.models.extend(model.map(|model| model.model.clone()));
-            effort.spent += end.spent;
-            effort.unpriced |= !end.priced;
+        let mut models = earlier.map(|pushed| pushed.models.clone()).unwrap_or_default();
+        let made = end.outcome.made.as_ref();
+        // A run that only went on from an earlier patch is on the ladder's first rung, whichever model made that.
+        if end.outcome.steps > 0 || (models.is_empty() && made.is_some_and(|made| made.by_agent)) {
+            models.extend(campaign.models.get(task.rung).map(|model| model.model.clone()));
         }
+        let view = self.task_view(key);
+        let dollars = view.cost_usd_all_runs.map(|usd| format!("{usd}, ")).unwrap_or_default();
         let work = layers.resolve();
         let image_id: String = end.outcome.image_id.chars().take(19).collect();
         Some(Proposal {
@@ -75,7 +75,9 @@ impl Core {
             run,
             fingerprint: task.fingerprint.clone(),
             base_commit: end.outcome.base_commit.clone().or(task.base_commit.clone())?,
-            effort,
+            models,
+            by_recipe: made.is_some_and(|made| !made.recipes.is_empty()),
+            cost: format!("{dollars}{} tokens", view.tokens_all_runs),
             campaign: key.0.clone(),
             repo: task.repo.clone(),
             branch: request.map_or_else(|| self.branch_for(key), |request| request.branch.clone()),
@@ -172,7 +174,8 @@ impl Proposal {
     }
 
     fn evidence(&self) -> String {
-        let Effort { models, spent, unpriced } = &self.effort;
+        let recipe = self.by_recipe.then(|| "a learned recipe".to_owned());
+        let makers: Vec<String> = self.models.iter().map(|model| code_span(model)).chain(recipe).collect();
         let value = |name: &str| {
             Some(match name {
                 "campaign" => self.campaign.to_string(),
@@ -181,10 +184,9 @@ impl Proposal {
                 "checks" => format!("**Passed** on a clean checkout:\n\n{}", fenced(&self.checks.join("\n"), 8000)),
                 "base_commit" => self.base_commit.clone(),
                 "image" => code_span(&self.image),
-                "model" if models.is_empty() => "none".into(),
-                "model" => models.iter().map(|model| code_span(model)).collect::<Vec<_>>().join(", "),
-                "cost" if *unpriced => format!("{} tokens", spent.usage.total()),
-                "cost" => format!("{}, {} tokens", spent.usd, spent.usage.total()),
+                "model" if makers.is_empty() => "none".into(),
+                "model" => makers.join(", "),
+                "cost" => self.cost.clone(),
                 _ => return None,
             })
         };

@@ -27,8 +27,8 @@ pub fn peoples_commits_and_decisions_stand(site: Site) {
     forge.check("added", "success", "");
     let tips = || ["added", "amended", "closed", "taken"].map(|name| forge.in_clone(name, "git rev-parse muster/c"));
     let before = tips();
-    let foreign =
-        "someone else has pushed to muster/c, so it is left as it is. Finish it by hand, or delete the branch";
+    let foreign = "someone else has pushed to muster/c, so it is left as it is. \
+                   Finish it by hand, or close any request and name another `pull_request.branch`";
     let expected = json!({
         "added": format!("open attention {foreign}"), "amended": format!("open attention {foreign}"),
         "closed": "closed null null", "taken": format!("failed attention {foreign}"),

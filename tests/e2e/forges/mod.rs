@@ -12,6 +12,7 @@ use muster_testkit::{
     Finished, Project,
     forge::{Forge, Kind},
     project::short_name,
+    wait_until,
 };
 use serde_json::{Value, json};
 
@@ -87,6 +88,12 @@ impl Site {
 
     fn pulls(&self, fields: &[&str]) -> Value {
         pulls(&self.project.live_tasks(), fields)
+    }
+
+    /// A forge takes a moment to work out whether a request conflicts.
+    #[track_caller]
+    fn comes_to(&self, fields: &[&str], expected: Value) {
+        wait_until(&format!("the requests are {expected}"), || self.pulls(fields) == expected);
     }
 
     fn writes(&self) -> usize {

@@ -3,6 +3,7 @@
 use muster_testkit::{
     assert_has,
     forge::{Request, Trait},
+    wait_until,
 };
 use serde_json::json;
 
@@ -15,7 +16,7 @@ pub fn repositories_are_found_changed_published_updated_and_merged(site: Site) {
     let before = site.writes();
     site.run(json!({"pull_request": {"title": "Say new in {{ repo_name }}"}}));
     let dry = site.muster("publish c --dry-run", 0);
-    assert_has(&dry.stdout, &format!("{}/web  open   muster/c  Say new in web", forge.org));
+    assert_has(&dry.stdout, "open   muster/c  Say new in web");
     assert_eq!((dry.stderr.as_str(), site.pulls(&[]), site.writes()), ("Left out: 1 skipped.\n", json!({}), before));
 
     assert_has(&site.muster("publish c --limit 1", 0).stderr, "Left out: 2 over the limit, 1 skipped.");
@@ -52,9 +53,9 @@ pub fn repositories_are_found_changed_published_updated_and_merged(site: Site) {
     forge.push("cli", "main", "echo older > a");
     forge.check("web", "failure", "");
     let waits = json!({"api": "merge false", "cli": "rebase true", "web": "fix false"});
-    assert_eq!(site.pulls(&["waits_for", "conflict"]), waits);
+    site.comes_to(&["waits_for", "conflict"], waits);
     site.muster("upkeep c", 0);
-    assert_eq!(site.pulls(&["waits_for"]), json!({"api": "checks", "cli": "checks", "web": "fix"}));
+    site.comes_to(&["waits_for"], json!({"api": "checks", "cli": "checks", "web": "fix"}));
     assert_eq!(
         forge.in_clone("cli", "git log --format=%s muster/c; git show muster/c:a"),
         "Say new in cli\nBy Alice\nBy Alice\nnewer\n"
@@ -72,6 +73,8 @@ pub fn repositories_are_found_changed_published_updated_and_merged(site: Site) {
     site.muster("publish c", 0);
     assert_eq!(["api", "cli", "web"].map(|name| forge.request(name).state), ["merged", "merged", "closed"]);
     assert_eq!(forge.in_clone("web", "git branch"), "* main\n");
+    site.run(json!({"script": "touch later", "verify": "true"}));
+    assert_has(&site.muster("publish c api", 1).stdout, "muster/c has had a request already");
     assert_eq!(site.project.sh(&format!("grep -rl {} .muster muster-out || true", forge.token)), "");
 }
 
@@ -88,7 +91,7 @@ pub fn a_request_has_what_the_campaign_asks_for_and_text_stays_text(site: Site) 
     let said = format!("@alice closes #{bystander} <b>x</b>\n/close\n```");
     let row = json!({"id": "PAY-1", "repo": format!("{}/{}.git", forge.url(), forge.full_name("api")), "said": said, "ticket": ticket.to_string()});
     let mut request = json!({
-        "branch": "fix/{{ id }}", "title": "Mend {{ said }}", "body": "**Why:** {{ said }}", "commit_message": "Mend it\n\n{{ said }}",
+        "branch": "fix/{{ id }}", "title": "Mend {{ said }}", "body": "**Why:** {{ said }}", "commit_message": "Mend it\n\n{{ said }}\n\nTicket: {{ id }}",
         "author": "Ann Lee <ann@example.invalid>", "sign_off": true, "draft": true, "closes": "{{ ticket }}",
         "labels": ["chore"], "reviewers": ["alice"], "assignees": ["alice"], "checks_timeout": "1ms",
     });
@@ -112,7 +115,7 @@ pub fn a_request_has_what_the_campaign_asks_for_and_text_stays_text(site: Site) 
     );
     assert_eq!(
         shown(&forge.in_clone("api", "git log -1 --format='%an %ce%n%B' fix/PAY-1 | grep -v ^Muster-")),
-        "Ann Lee ann@example.invalid\nMend it\n\n@|alice closes #|1 <b>x</b>\n/|close\n```\n\nSigned-off-by: Ann Lee <ann@example.invalid>\n\n"
+        "Ann Lee ann@example.invalid\nMend it\n\n@|alice closes #|1 <b>x</b>\n/|close\n```\n\nTicket: PAY-1\nSigned-off-by: Ann Lee <ann@example.invalid>\n\n"
     );
     assert_has(&site.muster("merge c --without-checks", 1).stdout, "1 ready: It is a draft.");
 
@@ -126,7 +129,7 @@ pub fn a_request_has_what_the_campaign_asks_for_and_text_stays_text(site: Site) 
     );
     site.muster("merge c PAY-1", 1);
     site.muster("merge c PAY-1 --without-checks", 0);
-    muster_testkit::wait_until("the ticket is closed", || forge.is_closed("api", ticket));
+    wait_until("the ticket is closed", || forge.is_closed("api", ticket));
     assert!(!forge.is_closed("api", bystander));
 }
 

@@ -35,9 +35,12 @@ pub fn ci_is_not_flooded_and_failing_checks_pause_the_queue(site: Site) {
     fleet.project.muster("publish c --detach").exits(0);
     let held = |waits_for: Value, open: usize| {
         let states = json!({"queued": 5 - open, "open": open});
-        json!({"states": states, "waits_for": waits_for, "busy": 5 - open, "held": "2 requests that await their checks", "paused": null})
+        json!({"states": states, "waits_for": waits_for, "busy": {"ordered": 5 - open, "automatic": 0, "other": 0}, "held": "2 requests that await their checks", "paused": null})
     };
     wait_until("two are open", || requests(&fleet) == held(json!({"queue": 3, "checks": 2}), 2));
+
+    // Another order does not wait behind the queue.
+    assert_has(&fleet.project.muster("merge c").exits(1).stderr, "Left out: 3 queued.");
 
     // The queue outlives its coordinator.
     fleet.coordinator.signal(muster_testkit::process::Signal::TERM);
@@ -94,8 +97,9 @@ fn a_forges_allowance_is_not_renewed_by_a_restart() {
     site.muster("publish c --limit 2", 0);
     let mut publisher = site.project.start("publish c");
     wait_until("it waits", || {
-        publisher.stderr().contains("1 to go. Waiting for the limit on writes to the forge `work`.")
+        publisher.stderr().contains("to go. Waiting for the limit on writes to the forge `work`.")
     });
+    assert_eq!(site.pulls(&["waits_for"])["web"], "queue");
     site.muster("publish c --stop", 0);
     wait_until("it gives up", || !publisher.is_running());
     assert_eq!(site.pulls(&["state"]), json!({"api": "open", "cli": "open", "web": "queued"}));
@@ -153,4 +157,20 @@ fn a_forge_that_stays_down_fails_the_request_and_a_later_publish_mends_it() {
     site.muster("publish c", 0);
     site.forge.interfere(|_| Some(Interference::Answer((503, vec![], vec![]))));
     assert_has(site.pulls(&["state", "detail"])["api"].as_str().unwrap(), "open GET /api/v4/projects/");
+}
+
+#[test]
+fn approved_only_holds_each_patch_until_a_person_has_approved_it() {
+    let site = Site::on(Kind::Github);
+    site.repos(&["api", "web"]);
+    site.campaign(json!({"pull_request": {"auto": true, "approved_only": true}}));
+    let (fleet, forge) = fleet(site);
+    fleet.project.run().exits(0);
+    assert_eq!(requests(&fleet)["waits_for"], json!({"approval": 2}));
+    assert_has(&fleet.project.muster("publish c --dry-run").exits(0).stderr, "Left out: 2 not approved.");
+    let review = fleet.project.muster("review c --json").json();
+    let ticket = review["groups"][0]["ticket"].as_str().unwrap();
+    fleet.project.muster(&format!("review c --approve {ticket} --only api"));
+    wait_until("it is open", || requests(&fleet)["waits_for"] == json!({"approval": 1, "checks": 1}));
+    assert_eq!((forge.requests("api").len(), forge.requests("web").len()), (1, 0));
 }

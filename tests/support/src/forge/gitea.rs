@@ -125,6 +125,12 @@ impl Site for Gitea {
         }
     }
 
+    fn await_content(&self, repo: &str) {
+        wait_until("it is not empty", || {
+            self.api("alice", "GET", &format!("/repos/{repo}"), Value::Null)["empty"] == false
+        });
+    }
+
     fn archive(&self, repo: &str) {
         self.api("alice", "PATCH", &format!("/repos/{repo}"), json!({"archived": true}));
     }
@@ -152,14 +158,19 @@ impl Site for Gitea {
     }
 
     fn check(&self, repo: &str, commit: &str, state: &str, summary: &str) {
-        let status = json!({"state": state, "context": "tests", "description": summary});
-        self.api("alice", "POST", &format!("/repos/{repo}/statuses/{commit}"), status);
+        // Enough for a second page.
+        for (context, state) in [("tests", state), ("lint", "success"), ("build", "success")] {
+            let status = json!({"state": state, "context": context, "description": summary});
+            self.api("alice", "POST", &format!("/repos/{repo}/statuses/{commit}"), status);
+        }
     }
 
     fn review(&self, repo: &str, number: u64, approves: bool, words: &str) {
         let review = match approves {
             true => json!({"event": "APPROVED", "body": words}),
-            false => json!({"event": "REQUEST_CHANGES", "comments": [{"path": "a", "new_position": 1, "body": words}]}),
+            false => {
+                json!({"event": "REQUEST_CHANGES", "body": "See the line", "comments": [{"path": "a", "new_position": 1, "body": words}]})
+            }
         };
         self.api("alice", "POST", &format!("/repos/{repo}/pulls/{number}/reviews"), review);
     }

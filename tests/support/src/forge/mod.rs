@@ -73,6 +73,8 @@ trait Site: Send + Sync {
     fn token_of(&self, user: &str) -> String;
     fn create(&self, repo: &str, traits: &[Trait]);
     fn archive(&self, repo: &str);
+    /// Waits until the forge has taken note of a first push.
+    fn await_content(&self, _repo: &str) {}
     fn requests(&self, repo: &str) -> Vec<Request>;
     fn check(&self, repo: &str, commit: &str, state: &str, summary: &str);
     /// `words` are about the first line of the file `a`.
@@ -186,6 +188,7 @@ impl Forge {
         self.site.create(&repo, traits);
         if !script.is_empty() {
             self.push(&repo, "main", script);
+            self.site.await_content(&repo);
         }
         if traits.contains(&Trait::Archived) {
             self.site.archive(&repo);
