@@ -13,7 +13,7 @@ fn refused(project: &Project, expected: &str) {
 
 #[test]
 fn a_bad_spec_is_refused() {
-    let project = Project::default();
+    let project = Project::with_repos(["x"]);
     let cases = [
         ("script: x\nverfy: x", "6: `verfy`: unknown key `verfy`; the nearest valid key is `verify`"),
         ("  memroy: 1GiB", "5: `sandbox.memroy`: unknown key `memroy`; the nearest valid key is `memory`"),
@@ -47,7 +47,7 @@ fn a_bad_spec_is_refused() {
 
 #[test]
 fn a_dangerous_or_circular_list_of_repositories_is_refused() {
-    let project = Project::default();
+    let project = Project::with_repos(["x"]);
     let cases = [
         (json!(["--upload-pack=touch ran"]), "is refused"),
         (json!(["ext::sh -c 'touch ran'"]), "is refused"),
@@ -71,7 +71,7 @@ fn a_dangerous_or_circular_list_of_repositories_is_refused() {
 
 #[test]
 fn a_bad_config_is_refused() {
-    let project = Project::default();
+    let project = Project::with_repos(["x"]);
     project.write("campaign.yaml", format!("{HEAD}instruction: x\n"));
     let model = "[models.main]\nmodel = 'm'\nbase_url = 'http://127.0.0.1:1'\n";
     let cases = [
