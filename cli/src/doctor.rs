@@ -17,7 +17,7 @@ use muster_proto::{
 use muster_worker::{Engine, Gateway, model::Client};
 use serde_json::json;
 
-use crate::{Exit, args::Global, input, local, nats, output, session};
+use crate::{Exit, args::Global, input, local, nats, output, publishing, session};
 
 pub async fn doctor(global: &Global, file: Option<&Path>, models: &[String]) -> Result<Exit> {
     let usual = Path::new("campaign.yaml");
@@ -77,6 +77,9 @@ async fn network(config: &Config, checks: &mut Vec<(String, Result<String>)>) {
     }
     if let Some(address) = &network.proxy {
         checks.push(("proxy".into(), proxy(address).await));
+    }
+    for name in config.forges.keys() {
+        checks.push((format!("forge {name}"), publishing::check_forge(config, name).await));
     }
     let gateway = Gateway::new(config);
     for name in config.registries.keys() {

@@ -143,7 +143,9 @@ impl Core {
                 .chain(unsolved.iter().take(UNSOLVED_TRIALS).map(|(_, key)| *key))
                 .map(case)
                 .collect(),
-            turned_down: turned_down.map(|attempt| (attempt.script.clone(), attempt.why.clone())),
+            turned_down: turned_down
+                .filter(|attempt| !attempt.script.is_empty())
+                .map(|attempt| (attempt.script.clone(), attempt.why.clone())),
         };
         let attempt = Attempt {
             number: self.tracks_of(&key.0).map(|(_, track)| track.attempts.len() as u32).sum::<u32>() + 1,

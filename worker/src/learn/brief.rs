@@ -31,7 +31,9 @@ pub async fn for_agent(context: Context<'_>) -> Result<String, Stop> {
 
 pub async fn for_distilling(context: Context<'_>, sandbox: &mut Sandbox, distil: &Distil) -> Result<String, Stop> {
     let guidance = &context.task.guidance;
-    let room = ((context.window() as f64 * BYTES_A_TOKEN / 4.0) as usize).min(MOST_DIFF_BYTES) / distil.examples.len();
+    let quarter = (context.window() as f64 * BYTES_A_TOKEN / 4.0) as usize;
+    // A patch repeats itself, and can be cut. A script that is cut says little.
+    let (room, most) = (quarter.min(MOST_DIFF_BYTES) / distil.examples.len(), quarter / (guidance.recipes.len() + 1));
     let mut text = format!("# Your sandbox\nIt holds {}, unchanged.\n", context.task.repo.short_name());
     // A copy from this machine may not run in this image.
     let probe = sandbox.run(
@@ -53,11 +55,11 @@ pub async fn for_distilling(context: Context<'_>, sandbox: &mut Sandbox, distil:
     text += &section(
         "These run before your recipe, and made part of each patch. Do only what they leave",
         "",
-        first.map(|it| quoted(&shorten(it, 6000))),
+        first.map(|it| quoted(&shorten(it, most))),
     );
     if let Some((script, why)) = &distil.turned_down {
         text +=
-            &section("The last recipe, and why it was turned down", "", [quoted(&shorten(script, 8000)), quoted(why)]);
+            &section("The last recipe, and why it was turned down", "", [quoted(&shorten(script, most)), quoted(why)]);
     }
     for (case, run) in distil.examples.iter().filter_map(|case| Some((case, case.run.as_ref()?))) {
         text += &section(
