@@ -4,8 +4,9 @@ mod access;
 mod groups;
 mod local;
 mod pages;
+mod pulls;
 
-use muster_testkit::{Call, Model, Project, Reply};
+use muster_testkit::{Call, Fleet, Model, Project, Reply, browser::Browser};
 use serde_json::{Value, json};
 
 use crate::use_agent;
@@ -30,6 +31,14 @@ fn agents(repos: &[&str], model: &Model) -> Project {
     let project = Project::with_repos(repos);
     use_agent(&project, model, json!({"verify": "grep new a", "tools": ["run_command", "ask_person"]}));
     project
+}
+
+fn signed_in(fleet: &Fleet, path: &str) -> Browser {
+    let browser = Browser::start();
+    browser.open(&format!("http://127.0.0.1:{}{path}", fleet.port));
+    browser.sign_in(TOKEN);
+    browser.wait_for(".top button", &["Sign out"]);
+    browser
 }
 
 fn review(project: &Project) -> Value {

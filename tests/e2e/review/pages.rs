@@ -3,16 +3,8 @@
 use muster_testkit::{Fleet, Model, Project, Reply, assert_has, browser::Browser, wait_until};
 use serde_json::json;
 
-use super::{TOKEN, agents, approved, careless, text};
+use super::{TOKEN, agents, approved, careless, signed_in, text};
 use crate::use_agent;
-
-fn signed_in(fleet: &Fleet, path: &str) -> Browser {
-    let browser = Browser::start();
-    browser.open(&format!("http://127.0.0.1:{}{path}", fleet.port));
-    browser.sign_in(TOKEN);
-    browser.wait_for(".top button", &["Sign out"]);
-    browser
-}
 
 #[test]
 fn a_person_signs_in_watches_a_campaign_finish_answers_a_task_and_reviews_by_keyboard() {
