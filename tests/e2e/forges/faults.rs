@@ -59,7 +59,8 @@ pub fn a_crash_at_any_point_leaves_one_request(site: Site) {
     site.run(json!({}));
     let is_push: fn(&Seen) -> bool = |request| request.path.ends_with("/git-receive-pack");
     let has_branch = || forge.in_clone("api", "git branch").contains("muster/c");
-    let crashes: [(fn(&Seen) -> bool, fn() -> Interference, &dyn Fn() -> bool); 3] = [
+    type Crash<'a> = (fn(&Seen) -> bool, fn() -> Interference, &'a dyn Fn() -> bool);
+    let crashes: [Crash; 3] = [
         (is_push, || Interference::LoseAnswer, &has_branch),
         (Seen::opens_a_request, || Interference::Swallow, &|| forge.seen().iter().any(Seen::opens_a_request)),
         (Seen::opens_a_request, || Interference::LoseAnswer, &|| !forge.requests("api").is_empty()),

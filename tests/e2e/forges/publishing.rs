@@ -2,7 +2,7 @@
 
 use muster_testkit::{
     assert_has,
-    forge::{Request, Trait},
+    forge::{Kind, Request, Trait},
     wait_until,
 };
 use serde_json::json;
@@ -157,4 +157,27 @@ pub fn a_repository_that_takes_no_push_is_published_from_a_fork(site: Site) {
     site.run(json!({"pull_request": {"fork": true}}));
     site.muster("publish c", 0);
     assert_eq!((site.pulls(&["state", "number"]), forge.requests(name).len()), (json!({name: "open 1"}), 1));
+}
+
+#[test]
+fn a_fork_goes_to_its_owner() {
+    for kind in [Kind::Github, Kind::Gitlab] {
+        let site = Site::on(kind);
+        site.forge.repo("lib", &[Trait::ReadOnly], "echo old > a");
+        site.run(json!({"pull_request": {"fork": true, "fork_owner": "forks"}}));
+        site.muster("publish c", 0);
+        assert_eq!(site.forge.request("lib").head_repo, "forks/lib");
+    }
+}
+
+#[test]
+fn a_team_is_asked_for_a_review() {
+    let site = Site::on(Kind::Gitea);
+    site.repos(&["api"]);
+    for (team, code) in [("nobody", 1), ("readers", 0)] {
+        site.run(json!({"pull_request": {"reviewers": [site.forge.full_name(team)]}}));
+        site.muster("publish c", code);
+    }
+    let asked = site.forge.seen().into_iter().rfind(|request| request.path.ends_with("/requested_reviewers"));
+    assert_eq!(asked.unwrap().body, json!({"reviewers": [], "team_reviewers": ["readers"]}).to_string());
 }
