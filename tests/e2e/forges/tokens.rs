@@ -24,8 +24,9 @@ fn a_plan_names_what_the_token_lacks() {
 
     let site = Site::on(Kind::Gitlab);
     site.repos(&["api"]);
-    site.forge.stand_in().scopes = vec!["read_api"];
     site.campaign(json!({}));
+    assert_has(&site.project.muster("doctor").stdout, "the forge takes the token for bot");
+    site.forge.stand_in().scopes = vec!["read_api"];
     assert_has(&site.muster("plan campaign.yaml", 1).stdout, "the token of `work` lacks what publishing needs: api");
 }
 
