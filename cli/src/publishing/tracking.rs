@@ -17,7 +17,7 @@ use crate::{
     output::{self, note, say},
 };
 
-/// How long `status` waits for the forges.
+/// How long `status` waits for forges that have stopped answering.
 const PATIENCE: Duration = Duration::from_secs(15);
 const BETWEEN_NOTES: Duration = Duration::from_secs(10);
 
@@ -63,15 +63,23 @@ pub(super) async fn wait(api: &Api, name: &Name, stop: &CancellationToken, left:
 /// A private coordinator tracks nothing between commands, so `status` has it look first.
 pub async fn refresh(api: &Api, name: &Name) -> Result<()> {
     api.post::<Ordered>(&format!("/v1/campaigns/{name}/refresh"), &Chosen::default()).await?;
-    let deadline = Instant::now() + PATIENCE;
-    while pulls(api, name).await?.busy.other > 0 {
-        if Instant::now() > deadline {
-            note("Some pull requests are shown as they were last seen.");
-            break;
+    let (mut fewest, mut moved_at, mut said_at) = (usize::MAX, Instant::now(), Instant::now());
+    loop {
+        match pulls(api, name).await?.busy.other {
+            0 => return Ok(()),
+            left if left < fewest => (fewest, moved_at) = (left, Instant::now()),
+            left if moved_at.elapsed() > PATIENCE => {
+                note(format!("Pull requests that are shown as they were last seen: {left}."));
+                return Ok(());
+            }
+            _ => {}
+        }
+        if said_at.elapsed() > BETWEEN_NOTES {
+            note(format!("Asking the forge: {fewest} to go."));
+            said_at = Instant::now();
         }
         sleep(Duration::from_millis(30)).await;
     }
-    Ok(())
 }
 
 pub fn print_requests(campaign: &Campaign, tasks: &[Task]) {
