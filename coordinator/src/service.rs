@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use futures::{FutureExt, StreamExt};
+use futures::{FutureExt, StreamExt, future::BoxFuture};
 use jiff::Timestamp;
 use muster_proto::{
     bus::{self, Bus, REQUESTS},
@@ -87,7 +87,18 @@ impl Handle {
 }
 
 /// Serves the API and the workers until `stop`. `token` may do everything.
-pub async fn serve(
+/// Boxed, so that it is compiled here and not in its caller's crate.
+pub fn serve(
+    bus: Bus,
+    settings: Settings,
+    token: SecretString,
+    listener: TcpListener,
+    stop: CancellationToken,
+) -> BoxFuture<'static, Result<(), Error>> {
+    Box::pin(serve_until(bus, settings, token, listener, stop))
+}
+
+async fn serve_until(
     bus: Bus,
     settings: Settings,
     token: SecretString,

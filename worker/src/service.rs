@@ -11,7 +11,7 @@ use std::{
 };
 
 use async_nats::jetstream::{AckKind, Message, consumer::PullConsumer};
-use futures::StreamExt;
+use futures::{StreamExt, future::BoxFuture};
 use muster_git::{Cache, Credential};
 use muster_proto::{
     bus::{self, ACK_WAIT, Bus},
@@ -126,7 +126,12 @@ impl Worker {
     }
 
     /// Runs tasks until `drain`. Then it lets the model calls that are out come back, and hands its runs on.
-    pub async fn serve(self, bus: Bus, drain: CancellationToken) -> Result<(), Error> {
+    /// Boxed, so that it is compiled here and not in its caller's crate.
+    pub fn serve(self, bus: Bus, drain: CancellationToken) -> BoxFuture<'static, Result<(), Error>> {
+        Box::pin(self.work_until(bus, drain))
+    }
+
+    async fn work_until(self, bus: Bus, drain: CancellationToken) -> Result<(), Error> {
         let worker = Arc::new(self);
         let queue = bus.queue().await?;
         metrics::SLOTS.set(worker.slots as i64);
