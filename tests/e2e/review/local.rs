@@ -25,6 +25,8 @@ fn muster_ui_spends_nothing_and_its_page_stays_live_while_other_commands_do() {
     assert_eq!(browser.eval("location.hash"), "");
 
     project.run().exits(1);
+    let ready = format!("{}readyz", link.split('#').next().unwrap());
+    wait_until("`muster ui` hosts again", || http("GET", &ready, "", None).0 == 200);
     browser.click("#campaigns a");
     browser.fill("#questions textarea", "Say new.");
     browser.click("#questions .primary");
