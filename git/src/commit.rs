@@ -1,7 +1,9 @@
 //! Makes a task's commit, and knows it again.
 //!
-//! Each commit is sealed with a digest of its task, tree, parent and base. One that a person has amended, rebased or
+//! Each commit is sealed with a digest of its task, tree, parent, message and time. One that a person has amended, rebased or
 //! built on no longer matches, so telling whose it is needs no record that a crash could lose.
+
+use std::time::UNIX_EPOCH;
 
 use muster_proto::{
     ids::{TaskId, digest},
@@ -31,10 +33,10 @@ pub struct Sealed {
     pub tree: String,
 }
 
-impl Sealed {
-    fn seal(&self, task: &TaskId, parents: &[&str]) -> String {
-        digest(&(task, &self.tree, parents, &self.base))
-    }
+/// `message` may hold the seal's own line, which is left out.
+fn seal(task: &TaskId, tree: &str, parents: &[&str], message: &str, time: &str) -> String {
+    let lines: Vec<&str> = message.trim().lines().filter(|line| !line.starts_with(SEAL)).collect();
+    digest(&(task, tree, parents, lines, time))
 }
 
 impl Bench<'_> {
@@ -54,13 +56,13 @@ impl Bench<'_> {
             None => (setting("user.name").await.zip(setting("user.email").await))
                 .unwrap_or(("Muster".into(), "muster@noreply.invalid".into())),
         };
-        let (message, seal) = (message.trim(), content.seal(task, &[parent]));
+        let (message, time) = (message.trim(), UNIX_EPOCH.elapsed().unwrap_or_default().as_secs().to_string());
         let gap = if ends_in_trailers(message) { "\n" } else { "\n\n" };
-        let mut text = format!("{message}{gap}{BASE}{}\n{SEAL}{seal}\n", content.base);
-        if sign_off {
-            text += &format!("Signed-off-by: {name} <{address}>\n");
-        }
-        let mut git = self.git_as_user("commit-tree");
+        let head = format!("{message}{gap}{BASE}{}\n", content.base);
+        let tail = if sign_off { format!("Signed-off-by: {name} <{address}>\n") } else { String::new() };
+        let text =
+            format!("{head}{SEAL}{}\n{tail}", seal(task, &content.tree, &[parent], &format!("{head}{tail}"), &time));
+        let mut git = self.git_as_user("commit-tree").env("GIT_COMMITTER_DATE", format!("@{time} +0000"));
         for role in ["AUTHOR", "COMMITTER"] {
             git = git.env(format!("GIT_{role}_NAME"), &name).env(format!("GIT_{role}_EMAIL"), &address);
         }
@@ -78,7 +80,9 @@ impl Bench<'_> {
         let last =
             |text: &str, key: &str| text.lines().rev().find_map(|line| line.strip_prefix(key)).map(str::to_owned);
         let content = last(message, BASE).zip(last(head, "tree ")).map(|(base, tree)| Sealed { base, tree });
-        Ok(content.filter(|content| last(message, SEAL) == Some(content.seal(task, &parents))))
+        let committer = last(head, "committer ").unwrap_or_default();
+        let time = committer.rsplit(' ').nth(1).unwrap_or_default();
+        Ok(content.filter(|content| last(message, SEAL) == Some(seal(task, &content.tree, &parents, message, time))))
     }
 }
 

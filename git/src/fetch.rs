@@ -71,6 +71,12 @@ impl Source<'_> {
             return Err(Error::Task(Failure::new(reason, stderr)));
         }
         fetched?;
+        // Any other name may be a tag's.
+        if let Some(commit) =
+            std::fs::read_to_string(self.repository.join("FETCH_HEAD"))?.get(..40).filter(|_| wanted == "HEAD")
+        {
+            return Ok(commit.to_owned());
+        }
         let resolve = Git::isolated(self.repository, "rev-parse").args(["--verify", "FETCH_HEAD^{commit}"]);
         resolve.line().await.map_err(|error| error.because(Reason::RefNotFound))
     }

@@ -55,8 +55,10 @@ impl Snapshot {
         let pack =
             git("pack-objects").args(["--quiet", "--revs", "--window=0"]).args([dot_git.join("objects/pack/pack")]);
         let pack = pack.input(format!("--shallow {commit}\n{commit}\n"));
+        let pack =
+            async { if link_only_pack(&repository, commit, &dot_git)? { Ok(Vec::new()) } else { pack.run().await } };
         let tree = git("archive").args(["--format=tar", commit, "-o"]).args([draft.path().join("tree.tar")]);
-        tokio::try_join!(index.run(), pack.run(), tree.run()).map_err(|error| error.because(Reason::CheckoutFailed))?;
+        tokio::try_join!(index.run(), pack, tree.run()).map_err(|error| error.because(Reason::CheckoutFailed))?;
 
         fs::copy(dot_git.join("index"), draft.path().join("index"))?;
         bundle(dot_git, draft.path().join("git.tar")).await?;
@@ -124,6 +126,22 @@ impl Scratch {
             // Quoted, since a colon in it would start a second path.
             .env("GIT_ALTERNATE_OBJECT_DIRECTORIES", format!("\"{}\"", self.repository.join("objects").display()))
     }
+}
+
+/// After a repository's first fetch, its one pack is just what a sandbox needs.
+fn link_only_pack(repository: &Path, commit: &str, dot_git: &Path) -> io::Result<bool> {
+    let is_only_commit = fs::read_to_string(repository.join("shallow")).is_ok_and(|commits| commits.trim() == commit);
+    let files = fs::read_dir(repository.join("objects/pack")).into_iter().flatten().flatten().map(|entry| entry.path());
+    let files: Vec<PathBuf> =
+        files.filter(|path| path.extension().is_some_and(|it| it == "pack" || it == "idx")).collect();
+    if !is_only_commit || files.len() != 2 {
+        return Ok(false);
+    }
+    for file in files {
+        let link = dot_git.join("objects/pack").join(file.file_name().unwrap_or_default());
+        fs::hard_link(&file, &link).or_else(|_| fs::copy(&file, &link).map(drop))?;
+    }
+    Ok(true)
 }
 
 /// Moves the folder `dot_git` into a tar archive, under the name `.git`.

@@ -201,11 +201,7 @@ pub enum RecipeState {
     Withdrawn,
 }
 
-impl fmt::Display for RecipeState {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.serialize(f)
-    }
-}
+crate::status::shown_as_stored!(RecipeState);
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Distilling {

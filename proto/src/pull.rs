@@ -190,14 +190,4 @@ pub struct Preview {
     pub body: String,
 }
 
-macro_rules! shown_as_stored {
-    ($($name:ident),*) => {$(
-        impl std::fmt::Display for $name {
-            fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-                self.serialize(f)
-            }
-        }
-    )*};
-}
-
-shown_as_stored!(PullState, Checks, Reviewed, Wait, Method);
+crate::status::shown_as_stored!(PullState, Checks, Reviewed, Wait, Method);

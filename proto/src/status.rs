@@ -226,8 +226,8 @@ impl Pause {
 
 macro_rules! shown_as_stored {
     ($($name:ident),*) => {$(
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
                 self.serialize(f)
             }
         }
@@ -240,5 +240,7 @@ macro_rules! shown_as_stored {
         }
     )*};
 }
+
+pub(crate) use shown_as_stored;
 
 shown_as_stored!(Status, Reason, Cause);

@@ -85,12 +85,7 @@ pub async fn upkeep(global: &Global, name: &Name, which: &Chosen, watch: &Watch)
         if watch.detach {
             return Ok(());
         }
-        let pulls = wait(api, name, &CancellationToken::new(), |busy| busy.other).await?;
-        // An earlier upkeep may have been interrupted.
-        if pulls.waits_for.contains_key(&Wait::Upkeep) {
-            api.post::<serde_json::Value>(&format!("/v1/campaigns/{name}/resume"), &()).await?;
-        }
-        Ok(())
+        wait(api, name, &CancellationToken::new(), |busy| busy.other).await.map(drop)
     };
     let ran =
         run::start_and_follow(global, run::config_for(global, name).await?, name, watch, start, |_, _| Ok(())).await?;

@@ -96,11 +96,12 @@ impl Core {
         let is_fit = self.status(&key.0, task) == Status::Success
             && (by_upkeep || (settings.auto && (settings.unverified || self.state.layers(key).has_checks())));
         if redo.is_some() {
-            self.change_request(key, |request| request.redo = None);
+            let upkept = task.run.clone().filter(|_| by_upkeep);
+            self.change_request(key, |request| (request.redo, request.upkept) = (None, upkept));
         }
         let is_closing =
             self.publishing.requests.get(key).is_some_and(|it| matches!(it.want, Some(Want::Close { .. })));
-        if is_fit && !is_closing && self.is_outdated(key) {
+        if is_fit && !self.is_rejected(key) && !is_closing && self.is_outdated(key) {
             self.queue_publication(key, None);
         }
     }

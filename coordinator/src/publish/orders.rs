@@ -3,7 +3,7 @@
 use muster_proto::{
     api::Selection,
     harness::Mode,
-    ids::Name,
+    ids::{Name, digest},
     pull::{Chosen, Close, Merge, Ordered, Publish},
     status::Status,
 };
@@ -38,6 +38,7 @@ impl Core {
                 () if !(self.state.layers(&key).has_checks() || order.unverified || settings.unverified) => {
                     "unverified".into()
                 }
+                () if self.is_rejected(&key) => "rejected".into(),
                 () if outdated && (order.approved || settings.approved_only) && !self.is_approved(&key) => {
                     "not approved".into()
                 }
@@ -90,6 +91,7 @@ impl Core {
     }
 
     pub fn upkeep(&mut self, name: &Name, Chosen { tasks }: Chosen, by: &str) -> Result<Ordered, Refusal> {
+        self.resume_for_redoing(name, by)?;
         self.order(name, &tasks, by, "update", |it| (it.applied.is_some() && !it.is_over()).then_some(Want::Upkeep))
     }
 
@@ -116,6 +118,9 @@ impl Core {
             let awaits_update = request.is_some_and(Request::wants_publishing);
             let reason = match request.and_then(&want) {
                 Some(Want::Merge { .. }) if awaits_update => "with an update still to push".into(),
+                Some(Want::Merge { .. }) if request.is_some_and(|it| self.lacks_approval(&key, it)) => {
+                    "not approved".into()
+                }
                 Some(want) => {
                     let queued =
                         request.and_then(|it| it.want.clone()).filter(|_| awaits_update && want == Want::Upkeep);
@@ -142,10 +147,11 @@ impl Core {
         }
     }
 
-    /// The task's record, unless the campaign has since named another branch and no request is open on the old one.
+    /// The task's record, unless it is for another repository, or for another branch on which no request is open.
     pub(super) fn current_request(&self, key: &TaskKey) -> Option<&Request> {
         let stands = |request: &&Request| request.open().is_some() || request.branch == self.branch_for(key);
-        self.publishing.requests.get(key).filter(stands)
+        let repo = digest(&self.state.tasks[key].repo.identity());
+        self.publishing.requests.get(key).filter(|request| request.repo == repo).filter(stands)
     }
 
     pub(super) fn branch_for(&self, key: &TaskKey) -> String {
@@ -163,11 +169,15 @@ impl Core {
         let Some(run) = task.run.clone() else { return };
         let mut request = match self.current_request(key) {
             Some(request) => request.clone(),
-            None => Request { branch: self.branch_for(key), ..Request::default() },
+            None => Request { repo: digest(&task.repo.identity()), branch: self.branch_for(key), ..Request::default() },
         };
         let forge = forge::locate(&self.settings.config, &task.repo.url);
         request.forge = forge.map(|(name, _)| name.clone()).unwrap_or_default();
         request.approved_only = approved_only.unwrap_or(request.approved_only);
+        let before = self.publishing.requests.get(key).filter(|before| before.repo != request.repo);
+        if let Some(url) = before.and_then(Request::open).and_then(|(_, seen)| seen.url.clone()) {
+            self.record(&key.0, "muster", format!("left {url} open: its task is now for another repository"));
+        }
         self.publishing.requests.insert(key.clone(), request);
         self.want(key, Want::Publish(run));
     }

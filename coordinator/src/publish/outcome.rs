@@ -42,8 +42,15 @@ pub struct Findings {
 impl Core {
     /// A job asks this just before it writes, which a coordinator that has lost the lead cannot.
     pub(super) fn is_still_wanted(&self, key: &TaskKey, want: &Option<Want>) -> bool {
-        let settings = self.publishing.settings_of(&key.0);
-        self.publishing.requests.get(key).is_some_and(|it| it.want == *want && self.is_due(key, it, &settings))
+        let result_stands = |request: &Request| match want {
+            Some(Want::Publish(run)) => self.state.tasks[key].run.as_ref() == Some(run),
+            Some(Want::Merge { .. }) => self.may_merge(key, request),
+            _ => true,
+        };
+        self.publishing
+            .requests
+            .get(key)
+            .is_some_and(|it| it.want == *want && self.is_due(key, it) && result_stands(it))
     }
 
     pub(super) fn note_push(&mut self, key: &TaskKey, pushed: Pushed) {
@@ -108,8 +115,9 @@ impl Core {
     fn keep_up(&mut self, key: &TaskKey, Findings { base_tip, branch_tip, mut remarks }: Findings, asked: bool) {
         let (request, task) = (self.publishing.requests[key].clone(), &self.state.tasks[key]);
         let (Some(pushed), Some(end)) = (&request.pushed, &task.end) else { return };
-        // A result that a person has made since is theirs to publish.
-        let superseded = task.run.as_ref() != Some(&pushed.run) && end.outcome.status() == Status::Success;
+        // After any run but upkeep's own failure, the published patch has been replaced, withdrawn or sent back.
+        let failed_to_follow = task.run == request.upkept && end.outcome.status() != Status::Success;
+        let superseded = task.run.as_ref() != Some(&pushed.run) && !failed_to_follow;
         if superseded || task.fingerprint != pushed.fingerprint || !task.listed || request.want.is_some() {
             return;
         }
@@ -150,10 +158,6 @@ impl Core {
             request.tried_base = base_tip.filter(|_| latest).or(request.tried_base.take());
             request.redo = Some(redo);
         });
-        if asked {
-            // The campaign exists, so this is not refused.
-            let _ = self.resume(&key.0, "muster");
-        }
     }
 }
 

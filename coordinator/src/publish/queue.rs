@@ -68,17 +68,25 @@ impl Core {
         Clock { now: self.now.wall, timeout: settings.checks_timeout.0 }
     }
 
-    pub(super) fn awaits_approval(&self, key: &TaskKey, request: &Request, settings: &PullRequest) -> bool {
-        request.wants_publishing() && (request.approved_only || settings.approved_only) && !self.is_approved(key)
+    pub(super) fn lacks_approval(&self, key: &TaskKey, request: &Request) -> bool {
+        let is_required =
+            || request.approved_only || self.publishing.settings.get(&key.0).is_some_and(|it| it.approved_only);
+        self.is_rejected(key) || (is_required() && !self.is_approved(key))
+    }
+
+    pub(super) fn awaits_approval(&self, key: &TaskKey, request: &Request) -> bool {
+        let is_for_this_run =
+            matches!(&request.want, Some(Want::Publish(run)) if Some(run) == self.state.tasks[key].run.as_ref());
+        is_for_this_run && self.lacks_approval(key, request)
     }
 
     /// Whether the coordinator will do what is wanted without a person. A pause stops only new requests.
-    pub(super) fn is_due(&self, key: &TaskKey, request: &Request, settings: &PullRequest) -> bool {
+    pub(super) fn is_due(&self, key: &TaskKey, request: &Request) -> bool {
         let paused = || self.publishing.lines.get(&key.0).is_some_and(|line| line.pause.is_some());
         request.want.is_some()
             && self.is_awake(key)
             && !(request.wants_publishing() && request.applied.is_none() && paused())
-            && !self.awaits_approval(key, request, settings)
+            && !self.awaits_approval(key, request)
     }
 
     /// Gives whether anything is wanted.
@@ -89,7 +97,7 @@ impl Core {
             request.awaits_checks(clock) || self.publisher.flights.get(*key).is_some_and(|flight| flight.pushes)
         };
         let mut awaiting = self.publishing.of(name).filter(takes_a_place).count();
-        let due = self.publishing.of(name).filter(|(key, request)| self.is_due(key, request, settings));
+        let due = self.publishing.of(name).filter(|(key, request)| self.is_due(key, request));
         let due: Vec<u32> = due.map(|(key, _)| key.1).collect();
         let (mut key, mut held, mut full) = ((name.clone(), 0), None, Vec::new());
         for place in &due {
@@ -141,13 +149,17 @@ impl Core {
             Want::Publish(run) => {
                 Step::Publish(Box::new(self.proposal(key).filter(|it| it.run == run && task.listed)?))
             }
-            Want::Merge { method, without_checks, delete_branch } if self.newer_result(key, request).is_none() => {
+            Want::Merge { method, without_checks, delete_branch } if self.may_merge(key, request) => {
                 Step::Merge { method, without_checks, delete_branch }
             }
             Want::Merge { .. } => Step::Look,
             Want::Close { delete_branch } => Step::Close { delete_branch },
             Want::Upkeep => self.upkeep_step(key),
         })
+    }
+
+    pub(super) fn may_merge(&self, key: &TaskKey, request: &Request) -> bool {
+        self.newer_result(key, request).is_none() && !self.lacks_approval(key, request)
     }
 
     fn upkeep_step(&self, key: &TaskKey) -> Step {

@@ -18,6 +18,8 @@ const STUCK_AFTER: u32 = 6;
 pub struct Request {
     /// Empty for a plain git remote.
     pub forge: String,
+    /// A digest of the repository, which a row of `tasks` can change.
+    pub repo: String,
     pub branch: String,
     /// It was published with `--approved`, so its updates wait for approval too.
     pub approved_only: bool,
@@ -34,6 +36,8 @@ pub struct Request {
     pub seen: Option<Seen>,
     /// The run that upkeep started, whose result is published without a further order.
     pub redo: Option<Redo>,
+    /// The last such run that has ended.
+    pub upkept: Option<RunId>,
     pub rounds: u8,
     /// The remarks that the agent has had.
     pub heard: BTreeSet<String>,

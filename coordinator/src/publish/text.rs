@@ -44,9 +44,14 @@ pub fn literal(text: &str) -> String {
     inert(text).chars().map(escaped).collect()
 }
 
+/// Shortens safe text. What follows the gap begins a line, where a slash would be a command.
+pub fn cut(text: &str, limit: usize) -> String {
+    shorten(text, limit).replace("left out ...]\n", &format!("left out ...]\n{JOINER}"))
+}
+
 /// A code block that the text cannot end.
 pub fn fenced(text: &str, limit: usize) -> String {
-    let text = shorten(&inert(text.trim()).replace("```", &format!("`{JOINER}`{JOINER}`{JOINER}")), limit);
+    let text = cut(&inert(text.trim()).replace("```", &format!("`{JOINER}`{JOINER}`{JOINER}")), limit);
     format!("```\n{text}\n```")
 }
 
@@ -74,6 +79,11 @@ pub fn slug(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_cut_makes_no_command() {
+        assert_eq!(cut("aaaaaaaaaaaax/close", 10), "aaaa\n[... 9 bytes left out ...]\n\u{2060}/close");
+    }
 
     #[test]
     fn what_a_forge_would_act_on_is_broken_and_the_rest_is_kept() {

@@ -18,12 +18,18 @@ impl Core {
         let goes_unpublished = match (request.state(), &request.pushed) {
             (PullState::Merged | PullState::Closed, None) => true,
             (PullState::Merged, Some(pushed)) => {
-                pushed.fingerprint != task.fingerprint && self.status(&key.0, task) == Status::Success
+                Some(&pushed.run) != task.run.as_ref()
+                    && task.run != request.upkept
+                    && self.status(&key.0, task) == Status::Success
             }
             _ => false,
         };
-        let unopened = goes_unpublished
-            .then(|| format!("{} has had a request already: name another `pull_request.branch`", request.branch));
+        let unopened = goes_unpublished.then(|| {
+            format!(
+                "{} has had a request already, without this result: name another `pull_request.branch`",
+                request.branch
+            )
+        });
         Some(Pull {
             state: request.state(),
             url: seen.and_then(|seen| seen.url.clone()),
@@ -49,7 +55,7 @@ impl Core {
         };
         for (key, request) in self.publishing.of(name) {
             let flight = live.flights.get(key).filter(|flight| flight.awaited);
-            let is_due = self.is_due(key, request, &settings);
+            let is_due = self.is_due(key, request);
             if flight.is_some_and(|flight| flight.pushes) || (is_due && request.wants_publishing()) {
                 let follows_a_run = settings.auto || self.state.tasks[key].redo.is_some();
                 *if follows_a_run { &mut pulls.busy.automatic } else { &mut pulls.busy.ordered } += 1;
@@ -71,12 +77,13 @@ impl Core {
         let clock = self.clock(settings);
         match () {
             () if request.is_over() => None,
-            () if self.awaits_approval(key, request, settings) => Some((Wait::Approval, None)),
+            () if self.awaits_approval(key, request) => Some((Wait::Approval, None)),
             () if request.wants_publishing() => Some((Wait::Queue, None)),
             () if request.state() != PullState::Failed && self.state.tasks[key].end.is_none() => {
                 Some((Wait::Upkeep, None))
             }
             () => match request.taken_over(clock).or_else(|| self.newer_result(key, request)) {
+                None if request.open().is_some() && self.lacks_approval(key, request) => Some((Wait::Approval, None)),
                 None if request.problem.is_none() => request.obstacle(clock).map(|wait| (wait, None)),
                 why => Some((Wait::Attention, why)),
             },

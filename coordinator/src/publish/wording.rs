@@ -7,13 +7,13 @@ use muster_proto::{
     pull::{Preview, PullRequest, TICKET_FORMS, is_branch, ticket},
     repo::Repo,
     template,
-    text::{headline, shorten},
+    text::headline,
 };
 
 use super::{
     forge::{self, Fault, People},
     request::Applied,
-    text::{fenced, inert, literal, one_line, slug, without_html},
+    text::{cut, fenced, inert, literal, one_line, slug, without_html},
 };
 use crate::{code_span, core::Core, state::TaskKey};
 
@@ -169,7 +169,7 @@ impl Proposal {
 
     fn introduction(&self) -> String {
         let closes = self.ticket().and_then(|text| ticket(&text)).map(|ticket| format!("Closes {ticket}"));
-        let body = shorten(self.fill(&self.settings.body, literal).trim(), 24_000);
+        let body = cut(self.fill(&self.settings.body, literal).trim(), 24_000);
         [Some(body), closes].into_iter().flatten().filter(|part| !part.is_empty()).map(|part| part + "\n\n").collect()
     }
 
@@ -195,7 +195,7 @@ impl Proposal {
 
     /// Its parts are bounded so that the whole is within GitHub's 65,536 characters.
     pub fn body(&self, template: Option<&str>) -> String {
-        let template = template.map(|text| format!("\n\n{}", shorten(without_html(text).trim(), 16_000)));
+        let template = template.map(|text| format!("\n\n{}", cut(without_html(text).trim(), 16_000)));
         format!("{}{}{}", self.introduction(), self.evidence(), template.unwrap_or_default())
     }
 

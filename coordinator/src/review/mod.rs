@@ -83,6 +83,10 @@ impl Core {
         self.verdicts(&self.state.tasks[key]).is_some_and(|verdicts| verdicts.whole)
     }
 
+    pub fn is_rejected(&self, key: &TaskKey) -> bool {
+        self.verdicts(&self.state.tasks[key]).is_some_and(|verdicts| verdicts.shapes.values().any(|approved| !approved))
+    }
+
     /// The campaign is about to be deleted.
     pub fn forget_reviews(&mut self, name: &Name) {
         for (_, task) in self.state.all_tasks_of(name) {
@@ -169,7 +173,7 @@ impl Core {
             let note = Some(format!("{}\n\nIn: {}", note.trim(), paths.join(", ")));
             self.redo(&key, Redo { from, note }, false)?;
         }
-        self.resume(name, by)
+        self.resume_for_redoing(name, by)
     }
 
     /// For what a reviewer does that may cost money. A local campaign goes on only if a command is running it

@@ -1,12 +1,13 @@
 //! Cuts a patch into hunks, and gives each its shape: what must be equal for one to stand for another.
 
-use std::ops::Range;
+use std::{ops::Range, sync::LazyLock};
 
 use muster_proto::{
     ids::digest,
     review::{Excerpt, Sign},
     text::{counted, headline},
 };
+use regex::Regex;
 use serde::Serialize;
 
 use super::{
@@ -36,6 +37,7 @@ enum Shape<'a> {
     Edits {
         kind: String,
         patterns: Vec<Pattern>,
+        owners: Vec<&'a str>,
     },
     /// `depths` are against the lines above and below, since those decide what block the lines are in.
     Lines {
@@ -98,6 +100,19 @@ fn class_above(lines: &[Line], count: usize) -> Option<&str> {
     tokens::class_name(&tokens).filter(|_| back >= count).map(|place| tokens[place])
 }
 
+/// What the last line belongs to, if it is a setting on a line of its own: a call, or a key above it.
+fn owner(lines: &[Line]) -> Option<&str> {
+    static SETTING: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#"^\s+["']?[\w.-]+["']?\s*([:=])[^(]+$"#).expect("a valid pattern"));
+    let (line, above) = lines.split_last()?;
+    let is_key = &SETTING.captures(&line.text)?[1] == ":";
+    let is_outer = |it: &&Line| {
+        it.sign == Sign::Gap || (!it.text.trim().is_empty() && indent(&it.text).len() < indent(&line.text).len())
+    };
+    let outer = above.iter().rev().take(1000).find(is_outer)?.text.trim();
+    (is_key || outer.ends_with(['(', '[', '{', ','])).then_some(outer)
+}
+
 /// The extension, or the name if there is none, under any hidden folders: those hold what tools run by themselves.
 fn kind(path: &str) -> String {
     let (folders, name) = path.rsplit_once('/').unwrap_or(("", path));
@@ -123,7 +138,8 @@ impl<'a> Shape<'a> {
                 patterns.sort();
                 patterns.dedup();
             }
-            return Self::Edits { kind, patterns };
+            let owners = (0..removed.len()).filter_map(|place| owner(&file.lines[..=range.start + place])).collect();
+            return Self::Edits { kind, patterns, owners };
         }
         let indents = || block.iter().filter(|line| !line.text.is_empty()).map(|line| indent(&line.text));
         let least = indents().min_by_key(|indent| indent.len()).unwrap_or_default();

@@ -107,7 +107,7 @@ fn peer(python: &str, tasks: usize, threads: usize) -> Measured {
     let (seconds, mib, finished) = watch(Process::start(&mut command));
     // It leaves its containers to a background job, which is not on its clock and must not be on Muster's.
     let ids = finished.exits(0).stdout.lines().filter(|line| line.len() == 64).collect::<Vec<_>>().join(" ");
-    project.sh(&format!("docker rm -f {ids} > /dev/null 2>&1; sleep 2"));
+    project.sh(&format!("docker rm -f {ids} > /dev/null 2>&1 || true; sleep 2"));
     Measured { seconds, mib, calls: std::mem::take(&mut calls.lock().unwrap()) }
 }
 

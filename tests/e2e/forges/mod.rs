@@ -5,6 +5,7 @@ mod faults;
 mod publishing;
 mod queue;
 mod remotes;
+mod stale;
 mod tokens;
 mod upkeep;
 

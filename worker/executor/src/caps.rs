@@ -1,8 +1,12 @@
 //! Tells which of the container's caps a command ran into.
 
-use std::fs;
+use std::{fs::File, os::unix::fs::FileExt, sync::LazyLock};
 
 use crate::protocol::{Cap, WORKSPACE};
+
+// Kept open, since they are read twice for each command.
+static MEMORY: LazyLock<Option<File>> = LazyLock::new(|| open(["memory.events", "memory/memory.oom_control"]));
+static PIDS: LazyLock<Option<File>> = LazyLock::new(|| open(["pids.events", "pids/pids.events"]));
 
 /// The kernel's counts of refusals so far.
 pub struct Counts {
@@ -12,10 +16,7 @@ pub struct Counts {
 
 impl Counts {
     pub fn now() -> Self {
-        Self {
-            oom_kills: count(["memory.events", "memory/memory.oom_control"], "oom_kill "),
-            failed_forks: count(["pids.events", "pids/pids.events"], "max "),
-        }
+        Self { oom_kills: count(&MEMORY, "oom_kill "), failed_forks: count(&PIDS, "max ") }
     }
 
     pub fn caps_hit_since(&self) -> Vec<Cap> {
@@ -33,7 +34,12 @@ impl Counts {
 }
 
 /// `files` are the counter's places under cgroup v2 and v1.
-fn count(files: [&str; 2], key: &str) -> u64 {
-    let text = files.iter().find_map(|file| fs::read_to_string(format!("/sys/fs/cgroup/{file}")).ok());
-    text.and_then(|text| text.lines().find_map(|line| line.strip_prefix(key)?.parse().ok())).unwrap_or(0)
+fn open(files: [&str; 2]) -> Option<File> {
+    files.iter().find_map(|file| File::open(format!("/sys/fs/cgroup/{file}")).ok())
+}
+
+fn count(file: &Option<File>, key: &str) -> u64 {
+    let mut bytes = [0; 512];
+    let read = file.as_ref().and_then(|file| file.read_at(&mut bytes, 0).ok()).unwrap_or(0);
+    String::from_utf8_lossy(&bytes[..read]).lines().find_map(|line| line.strip_prefix(key)?.parse().ok()).unwrap_or(0)
 }

@@ -6,6 +6,7 @@ use std::{
     os::unix::process::CommandExt,
     path::Path,
     process::{Command, Stdio},
+    sync::LazyLock,
     thread::sleep,
     time::{Duration, Instant},
 };
@@ -35,10 +36,15 @@ const NON_INTERACTIVE: &[(&str, &str)] = &[
     ("USER", "muster"),
 ];
 /// Makes the command, and not the executor, the one that dies when memory runs out.
-const LAUNCHER: &str = r#"echo 1000 2>/dev/null >/proc/self/oom_score_adj; exec "$0" -c "$1""#;
+/// It shares the command's first line, so that line numbers stay right.
+const PRELUDE: &str = "echo 1000 2>/dev/null >/proc/self/oom_score_adj; ";
 /// How much of each end of an output is kept for paging.
 const KEPT: usize = 1 << 20;
 const GRACE: Duration = Duration::from_millis(500);
+
+static SHELL: LazyLock<&str> = LazyLock::new(|| {
+    ["/bin/bash", "/usr/bin/bash"].into_iter().find(|path| Path::new(path).exists()).unwrap_or("/bin/sh")
+});
 
 #[derive(Default)]
 pub struct Shell {
@@ -135,9 +141,8 @@ impl Shell {
         let (reader, writer) = io::pipe()?;
         // An earlier command may have removed it.
         std::fs::create_dir_all(folder)?;
-        let shell = ["/bin/bash", "/usr/bin/bash"].into_iter().find(|path| Path::new(path).exists());
-        let child = Command::new("/bin/sh")
-            .args(["-c", LAUNCHER, shell.unwrap_or("/bin/sh"), command])
+        let child = Command::new(*SHELL)
+            .args(["-c", &format!("{PRELUDE}{command}")])
             .envs(self.env.iter().chain(env).map(|(name, value)| (name, value)))
             .current_dir(folder)
             .process_group(0)
@@ -145,7 +150,7 @@ impl Shell {
             .stdout(writer.try_clone()?)
             .stderr(writer)
             .spawn()
-            .map_err(|error| io::Error::new(error.kind(), format!("/bin/sh did not start: {error}")))?;
+            .map_err(|error| io::Error::new(error.kind(), format!("the shell did not start: {error}")))?;
         Ok((reader, Pid::from_child(&child)))
     }
 }

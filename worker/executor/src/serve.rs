@@ -36,6 +36,7 @@ pub fn serve() -> io::Result<()> {
     }
     fs::create_dir_all(WORKSPACE)?;
     fs::create_dir_all(HOME)?;
+    std::env::set_current_dir("/sandbox")?;
 
     let (sender, requests) = sync_channel(4);
     let (notices, unheard) = unbounded_channel();
@@ -97,7 +98,7 @@ impl Executor {
         let files = Files { tree: &self.tree, folder: &self.folder };
         let answer = match request {
             Request::Ping | Request::Chunk(_) | Request::Packet(_) => Ok(done(())),
-            Request::Unpack => unpack(requests).map(done),
+            Request::Unpack => unpack(self.tree.near(), requests).map(done),
             Request::Begin { folder, env, files, doors } => {
                 self.connect(files, &doors).and_then(|()| self.begin(&folder, env)).map(done)
             }

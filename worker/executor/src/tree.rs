@@ -44,6 +44,8 @@ const BUILD_OUTPUT: &[(&str, &[&str])] = &[
 
 pub struct Tree {
     root: PathBuf,
+    /// The same from the current folder. Under fuse-overlayfs, a path from `/` takes ten times as long.
+    near: PathBuf,
     /// The base commit's files, relative to `root`. As strings, which hash much faster than paths.
     tracked: HashSet<OsString>,
     /// Folders with the name of build output, in which the repository tracks something.
@@ -72,6 +74,7 @@ fn stamp(meta: &Metadata) -> Stamp {
 impl Tree {
     pub fn new(root: PathBuf) -> Self {
         Self {
+            near: std::env::current_dir().ok().and_then(|here| root.strip_prefix(here).ok()).unwrap_or(&root).into(),
             root,
             tracked: HashSet::new(),
             source_folders: Arc::default(),
@@ -85,16 +88,20 @@ impl Tree {
         &self.root
     }
 
+    pub fn near(&self) -> &Path {
+        &self.near
+    }
+
     /// Takes every file that is there now for a tracked one.
     pub fn track(&mut self) {
-        let walk = WalkBuilder::new(&self.root).standard_filters(false).filter_entry(|entry| !is_git(entry)).build();
+        let walk = WalkBuilder::new(&self.near).standard_filters(false).filter_entry(|entry| !is_git(entry)).build();
         self.tracked = walk.flatten().filter_map(|entry| self.file_path(&entry).map(Into::into)).collect();
         let folders = self.tracked.iter().flat_map(|path| Path::new(path).ancestors().skip(1));
         let named_like_output = |folder: &&Path| {
             folder.ends_with("node_modules") || BUILD_OUTPUT.iter().any(|(name, _)| folder.ends_with(name))
         };
         self.source_folders =
-            Arc::new(folders.filter(named_like_output).map(|folder| self.root.join(folder)).collect());
+            Arc::new(folders.filter(named_like_output).map(|folder| self.near.join(folder)).collect());
         self.scan(false);
     }
 
@@ -110,7 +117,7 @@ impl Tree {
     fn walk(&self, mut visit: impl FnMut(&OsStr, &DirEntry)) {
         let sources = self.source_folders.clone();
         let source_folder = move |folder: &Path| sources.contains(folder);
-        let walk = WalkBuilder::new(&self.root)
+        let walk = WalkBuilder::new(&self.near)
             .standard_filters(false)
             .git_ignore(true)
             .require_git(false)
@@ -203,7 +210,7 @@ impl Tree {
 
     fn file_path<'a>(&self, entry: &'a DirEntry) -> Option<&'a OsStr> {
         let kind = entry.file_type()?;
-        let path = entry.path().as_os_str().as_bytes().get(self.root.as_os_str().len() + 1..)?;
+        let path = entry.path().as_os_str().as_bytes().get(self.near.as_os_str().len() + 1..)?;
         (kind.is_file() || kind.is_symlink()).then(|| OsStr::from_bytes(path))
     }
 
@@ -215,7 +222,7 @@ impl Tree {
     }
 
     fn digest(&self, path: &Path, meta: &Metadata) -> io::Result<u64> {
-        let path = self.root.join(path);
+        let path = self.near.join(path);
         let mut hasher = self.keys.build_hasher();
         hasher.write(&[meta.is_symlink().into(), is_executable(meta).into()]);
         if meta.is_symlink() {
@@ -236,7 +243,7 @@ impl Tree {
             return Content::Unavailable("one step changed over 32 MiB of files".into());
         };
         *room = left;
-        let path = self.root.join(path);
+        let path = self.near.join(path);
         let content = if meta.is_symlink() {
             fs::read_link(path).map(|target| Content::Link(target.into_os_string().into_vec().into()))
         } else {

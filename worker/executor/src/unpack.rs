@@ -16,17 +16,17 @@ use std::{
 use bstr::ByteSlice;
 use tar::EntryType;
 
-use crate::protocol::{Request, WORKSPACE};
+use crate::protocol::Request;
 
-pub fn unpack(requests: &Receiver<Request>) -> io::Result<()> {
+pub fn unpack(root: &Path, requests: &Receiver<Request>) -> io::Result<()> {
     let mut chunks = Chunks { requests, current: Cursor::default(), ended: false };
-    let unpacked = write_entries(&mut chunks);
+    let unpacked = write_entries(root, &mut chunks);
     io::copy(&mut chunks, &mut io::sink())?;
     unpacked
 }
 
 /// Not `Archive::unpack`, which misnames a long path with a newline in it.
-fn write_entries(source: impl Read) -> io::Result<()> {
+fn write_entries(root: &Path, source: impl Read) -> io::Result<()> {
     // In the past, so that any later write shows in a file's time.
     let written = SystemTime::now() - Duration::from_secs(60);
     let mut extensions = Vec::new();
@@ -34,7 +34,7 @@ fn write_entries(source: impl Read) -> io::Result<()> {
         let mut entry = entry?;
         let header = entry.header().clone();
         let field = |key, usual: &[u8]| OsStr::from_bytes(extension(&extensions, key).unwrap_or(usual)).to_owned();
-        let path = Path::new(WORKSPACE).join(field("path=", &header.path_bytes()));
+        let path = root.join(field("path=", &header.path_bytes()));
         let target = field("linkpath=", &header.link_name_bytes().unwrap_or_default());
         extensions.clear();
         match header.entry_type() {

@@ -169,7 +169,7 @@ impl Sandbox {
     pub async fn unpack(&mut self, mut archive: tokio::fs::File) -> Asked<()> {
         self.send(&Request::Unpack).await?;
         loop {
-            let mut chunk = Vec::with_capacity(256 << 10);
+            let mut chunk = Vec::with_capacity(1 << 20);
             if archive.read_buf(&mut chunk).await.map_err(lost)? == 0 {
                 return Ok(self.text(Request::Chunk(chunk.into())).await?.map(drop));
             }

@@ -1,0 +1,85 @@
+//! A request whose task has moved on: nothing is done with what no longer stands.
+
+use muster_testkit::{assert_has, forge::Kind, process::Signal, wait_until};
+use serde_json::json;
+
+use super::Site;
+
+#[test]
+fn a_row_that_moves_to_another_repository_gets_a_request_there() {
+    let site = Site::on(Kind::Github);
+    site.repos(&["api", "web"]);
+    let issue = site.forge.open_issue("web");
+    for name in ["api", "web"] {
+        let repo = format!("{}/{}.git", site.forge.url(), site.forge.full_name(name));
+        site.run(json!({"repos": [], "tasks": [{"id": "PAY-1", "repo": repo}]}));
+        site.muster("publish c", 0);
+    }
+    assert_has(&site.muster("status c", 0).stdout, "open: its task is now for another repository");
+    site.muster("close c", 0);
+    assert_eq!(["api", "web"].map(|name| site.forge.request(name).state), ["open", "closed"]);
+    assert!(!site.forge.is_closed("web", issue));
+}
+
+#[test]
+fn a_rejected_patch_is_neither_merged_nor_published() {
+    let site = Site::on(Kind::Github);
+    site.repos(&["api", "web"]);
+    site.run(json!({"pull_request": {"checks_timeout": "1ms"}}));
+    site.muster("publish c api", 0);
+    let review = site.project.muster("review c --json").json();
+    site.project.muster(&format!("review c --reject {}", review["groups"][0]["ticket"].as_str().unwrap()));
+    assert_has(&site.project.muster("merge c --without-checks").stderr, "1 not approved");
+    assert_has(&site.project.muster("publish c").stderr, "2 rejected");
+    assert_eq!(
+        (site.pulls(&["state", "waits_for"]), site.forge.requests("web").len()),
+        (json!({"api": "open approval"}), 0)
+    );
+}
+
+#[test]
+fn upkeep_does_not_revive_a_patch_whose_retry_failed() {
+    let site = Site::on(Kind::Github);
+    site.repos(&["api"]);
+    site.run(json!({"script": "test ! -e stop && sed -i s/old/new/ a"}));
+    site.muster("publish c", 0);
+    let tip = site.forge.in_clone("api", "git rev-parse muster/c");
+    site.forge.push("api", "main", "touch stop");
+    site.muster("retry c api --latest", 1);
+    site.project.muster("upkeep c");
+    assert_eq!(site.project.live_tasks()[0]["reason"], "script_failed");
+    assert_eq!(site.forge.in_clone("api", "git rev-parse muster/c"), tip);
+}
+
+#[test]
+fn upkeep_lifts_no_pause_that_holds_other_tasks() {
+    let site = Site::on(Kind::Github);
+    site.repos(&["api", "web"]);
+    site.campaign(json!({}));
+    let (fleet, forge) = super::queue::fleet(site);
+    let muster = |arguments: &str| fleet.project.muster(arguments);
+    muster("run campaign.yaml").exits(0);
+    muster("publish c api").exits(0);
+    fleet.workers[0].signal(Signal::STOP);
+    muster("retry c web --detach").exits(0);
+    muster("pause c").exits(0);
+    fleet.workers[0].signal(Signal::CONT);
+    forge.push("api", "main", "touch b");
+    muster("upkeep c --detach").exits(0);
+    wait_until("upkeep has looked", || fleet.project.live_tasks()[0]["status"] == "pending");
+    assert_eq!(fleet.api("GET", "/v1/campaigns/c", None)["pause"]["cause"], "requested");
+}
+
+#[test]
+fn a_commit_that_a_person_only_reworded_is_theirs() {
+    let site = Site::on(Kind::Github);
+    site.repos(&["api"]);
+    site.run(json!({}));
+    site.muster("publish c", 0);
+    let amend = "git checkout -q muster/c; git commit -q --amend -s --no-edit; git push -qf origin muster/c; git rev-parse HEAD";
+    let theirs = site.forge.in_clone("api", amend);
+    site.forge.push("api", "main", "touch b");
+    site.muster("retry c api --latest", 0);
+    site.muster("publish c", 1);
+    assert_eq!(site.forge.in_clone("api", "git rev-parse muster/c"), theirs);
+}
