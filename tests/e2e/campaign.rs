@@ -194,7 +194,7 @@ fn init_writes_a_campaign_that_doctor_accepts_and_overwrites_nothing() {
     project.write("campaign.yaml", project.read("campaign.yaml").replace("python:3.13", PYTHON));
     let checks = project.muster("doctor --json").exits(0).json();
     let names: Vec<_> = checks.as_array().unwrap().iter().map(|check| check["check"].as_str().unwrap()).collect();
-    assert_eq!(names, ["docker", "git", "nats", "model main", "campaign", "image muster-python:local"]);
+    assert_eq!(names, ["docker", "git", "nats", "model main", "ast-grep", "campaign", "image muster-python:local"]);
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use futures::{StreamExt, future::join_all};
 use muster_proto::{
     bus::Bus,
+    ids::RunId,
     message::{
         CallId, Charge, Claim, Claimed, Decision, Finish, Heartbeat, Hold, Outcome, Settle, Settlement, Signal,
         WantPermit, Worker,
@@ -40,6 +41,9 @@ pub fn a_large_campaign(report: &mut Report) {
     report.goal("the same: permits granted and settled", "2,000 a second", format!("{permits:.0}"), permits >= 2000.0);
     let (_, ended) = runtime.block_on(load(&bus, 5));
     report.goal("the same: tasks of 5 calls started and ended", "", format!("{ended:.0} a second"), true);
+
+    let appends = runtime.block_on(log_appends(&bus));
+    report.goal("events of 1 KB that NATS stores in run logs", "", format!("{appends:.0} a second"), true);
 
     let before = fleet.coordinator.peak_mib().unwrap();
     fleet.coordinator.signal(process::Signal::KILL);
@@ -101,6 +105,18 @@ async fn load(bus: &Bus, calls: u64) -> (f64, f64) {
     };
     let rate = ended as f64 / began.elapsed().as_secs_f64();
     (rate * calls as f64, rate)
+}
+
+async fn log_appends(bus: &Bus) -> f64 {
+    let (began, event) = (Instant::now(), "x".repeat(1000));
+    let run = async |_| {
+        let mut log = bus.run_log("load", &RunId::generate());
+        for _ in 0..40 {
+            log.append(&event).await.unwrap();
+        }
+    };
+    join_all((0..RUNS).map(run)).await;
+    (RUNS * 40) as f64 / began.elapsed().as_secs_f64()
 }
 
 async fn work(bus: &Bus, hold: Hold, calls: u64) {

@@ -32,7 +32,21 @@ pub struct Report {
 
 impl Report {
     pub fn goal(&mut self, what: &str, goal: &str, measured: String, is_met: bool) {
-        Self::add(&mut self.goals, &[what, goal, &measured, if is_met { "yes" } else { "**no**" }]);
+        Self::add(
+            &mut self.goals,
+            &[
+                what,
+                goal,
+                &measured,
+                if goal.is_empty() {
+                    ""
+                } else if is_met {
+                    "yes"
+                } else {
+                    "**no**"
+                },
+            ],
+        );
     }
 
     pub fn other(&mut self, cells: &[&str]) {
