@@ -147,22 +147,24 @@ impl Api {
 
     /// A run's log, one event on each line. Empty if the task has not started.
     pub async fn log(&self, task: &Task, run: Option<RunId>) -> Result<Vec<u8>> {
-        let which = WhichRun { run: run.or(task.run_id.clone()) };
-        if which.run.is_none() {
-            return Ok(Vec::new());
-        }
-        self.send(Method::GET, &format!("/v1/tasks/{}/artifacts/{}", task.task_id, api::EVENTS), |request| {
-            request.query(&which)
-        })
-        .await
+        self.artifact(task, run, api::EVENTS).await
+    }
+
+    pub async fn patch(&self, task: &Task) -> Result<Vec<u8>> {
+        self.artifact(task, None, api::PATCH).await
     }
 
     pub async fn report(&self, name: &Name) -> Result<Vec<u8>> {
         self.send(Method::GET, &format!("/v1/campaigns/{name}/report.html"), |request| request).await
     }
 
-    pub async fn patch(&self, task: &Task) -> Result<Vec<u8>> {
-        patch_in(&self.log(task, None).await?)
+    async fn artifact(&self, task: &Task, run: Option<RunId>, name: &str) -> Result<Vec<u8>> {
+        let which = WhichRun { run: run.or(task.run_id.clone()) };
+        if which.run.is_none() {
+            return Ok(Vec::new());
+        }
+        self.send(Method::GET, &format!("/v1/tasks/{}/artifacts/{name}", task.task_id), |request| request.query(&which))
+            .await
     }
 }
 

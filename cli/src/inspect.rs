@@ -1,6 +1,7 @@
 //! `status`, `show` and `diff`.
 
 use anyhow::{Result, bail, ensure};
+use futures::{StreamExt, TryStreamExt, stream};
 use muster_proto::{
     api::{Campaign, Task},
     ids::{Name, RunId},
@@ -111,8 +112,9 @@ pub async fn diff(global: &Global, name: Name, names: Vec<String>) -> Result<Exi
     session::connect(global, async |api| {
         let all = api.tasks(&name).await?;
         let mut entries = Vec::new();
-        for task in named_or_successful(&all, &names)? {
-            let patch = api.patch(task).await?;
+        let fetch = async |task| anyhow::Ok((task, api.patch(task).await?));
+        let mut patches = stream::iter(named_or_successful(&all, &names)?).map(fetch).buffered(16);
+        while let Some((task, patch)) = patches.try_next().await? {
             if global.json {
                 entries.push(json!({"task": task, "patch": Blob(patch)}));
             } else {

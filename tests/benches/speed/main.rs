@@ -79,7 +79,8 @@ fn main() {
 
 /// Replaces the rows of the table whose head begins with `head`.
 fn with_rows(page: &str, head: &str, rows: &str) -> String {
-    let rule = page.find(head).and_then(|at| Some(at + page[at..].find("-|\n")? + 3)).unwrap();
+    let rule = page.find(head).unwrap();
+    let rule = rule + page[rule..].split_inclusive('\n').take(2).map(str::len).sum::<usize>();
     let old: usize = page[rule..].split_inclusive('\n').take_while(|line| line.starts_with('|')).map(str::len).sum();
     format!("{}{rows}{}", &page[..rule], &page[rule + old..])
 }

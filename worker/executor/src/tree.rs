@@ -63,6 +63,7 @@ struct Seen {
     racy: bool,
     /// The last scan that found it.
     scan: u64,
+    is_tracked: bool,
 }
 
 type Stamp = (u64, u64, u32, i64, i64, i64, i64);
@@ -133,20 +134,24 @@ impl Tree {
         self.scans += 1;
         let (lately, scan) = (SystemTime::now() - Duration::from_millis(50), self.scans);
         let (mut seen, mut changed) = (std::mem::take(&mut self.seen), Vec::new());
+        // Gives whether the file is tracked.
         let mut look = |seen: &mut HashMap<OsString, Seen>, path: &OsStr, meta: Metadata| match seen.get_mut(path) {
-            Some(old) if old.stamp == stamp(&meta) && !old.racy => old.scan = scan,
+            Some(old) if old.stamp == stamp(&meta) && !old.racy => {
+                old.scan = scan;
+                old.is_tracked
+            }
             _ => {
-                let (digest, racy) =
-                    (self.digest(path.as_ref(), &meta).ok(), meta.modified().is_ok_and(|time| time > lately));
-                let old = seen.insert(path.to_owned(), Seen { stamp: stamp(&meta), digest, racy, scan });
+                let (digest, is_tracked) = (self.digest(path.as_ref(), &meta).ok(), self.tracked.contains(path));
+                let racy = meta.modified().is_ok_and(|time| time > lately);
+                let old = seen.insert(path.to_owned(), Seen { stamp: stamp(&meta), digest, racy, scan, is_tracked });
                 changed.extend(old.is_none_or(|old| old.digest != digest).then(|| (PathBuf::from(path), meta)));
+                is_tracked
             }
         };
         let mut tracked_left = self.tracked.len();
         self.walk(|path, entry| {
             if let Ok(meta) = entry.metadata() {
-                tracked_left -= usize::from(self.tracked.contains(path));
-                look(&mut seen, path, meta);
+                tracked_left -= usize::from(look(&mut seen, path, meta));
             }
         });
         for path in self.tracked.iter().filter(|_| tracked_left > 0) {
