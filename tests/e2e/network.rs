@@ -3,6 +3,7 @@
 use muster_testkit::{
     Model, Project, Reply, TOOLCHAINS, assert_has,
     company::{Company, registry},
+    forge::{Forge, Kind},
     server::Recorder,
 };
 use serde_json::{Value, json};
@@ -137,4 +138,18 @@ fn git_the_model_and_tunnels_go_through_the_organisations_proxy_and_trust_its_au
         failing(&project),
         json!(["ca_file", "proxy", "model main", "git fetch of https://git.example.com/r.git"])
     );
+}
+
+#[test]
+fn a_forge_is_reached_through_the_organisations_proxy_too() {
+    let (forge, mut project) = (Forge::start(Kind::Github), Project::default());
+    let config = forge.config().replace(&forge.url(), "https://forge.example.com");
+    project.write("muster.toml", format!("{config}token_env = 'FORGE_TOKEN'\n"));
+    project.env.insert("FORGE_TOKEN".into(), forge.token.clone());
+    let address = forge.url().trim_start_matches("http://").parse().unwrap();
+    let company = Company::start(&mut project, &[("forge.example.com", address)]);
+    assert_has(&project.muster("doctor").exits(0).stdout, "ok    forge work");
+    assert_eq!(company.visited(), ["forge.example.com"]);
+    project.write("muster.toml", project.read("muster.toml").replace("ca_file = 'ca.pem'", ""));
+    assert_has(&project.muster("doctor").exits(2).stdout, "FAIL  forge work");
 }
