@@ -41,6 +41,12 @@ pub fn counted(count: impl std::fmt::Display, noun: &str) -> String {
     format!("{count} {noun}{}", if count == "1" { "" } else { "s" })
 }
 
+/// An error and each of its causes, on one line.
+pub fn with_causes(error: &dyn std::error::Error) -> String {
+    let all = std::iter::successors(Some(error), |error| error.source());
+    all.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
+
 /// The first line of `text`, cut to `limit` characters.
 pub fn headline(text: &str, limit: usize) -> String {
     let line = text.trim().lines().next().unwrap_or_default();

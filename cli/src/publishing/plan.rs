@@ -36,7 +36,7 @@ pub async fn plan(global: &Global, Planning { file, model, sample, watch }: Plan
         let config = input::config::with_models(global, &model).await?;
         (session::hosted(&config, None, asked).await, Some(config))
     };
-    let plan = planned.map_err(|error| error.downcast_ref().map(|invalid| source.invalid(invalid)).unwrap_or(error))?;
+    let plan = planned.map_err(|error| source.locate(error))?;
     spec.repos = plan.repos.iter().cloned().map(Entry).collect();
     if let Some(config) = config {
         admit(&spec, &Settings { config, mode: Mode::Local }).map_err(|invalid| source.invalid(&invalid))?;
@@ -50,8 +50,6 @@ pub async fn plan(global: &Global, Planning { file, model, sample, watch }: Plan
         (_, Some(_)) => note(findings(&spec, &plan)),
     }
     let Some(count) = sample else { return Ok(Exit::good_if(plan.problems.is_empty())) };
-    // A sample is for a quote, and is published only by a later command.
-    spec.pull_request.iter_mut().for_each(|request| request.auto = false);
     let quoted = crate::quote::quote(global, spec, source, count, watch).await?;
     Ok(if quoted == Exit::Good { Exit::good_if(plan.problems.is_empty()) } else { quoted })
 }

@@ -26,7 +26,7 @@ use muster_proto::{
     host::Host,
     network::Private,
     spec::Invalid,
-    text::headline,
+    text::{headline, with_causes},
     work::Work,
 };
 use tokio::io::DuplexStream;
@@ -86,8 +86,7 @@ impl Stopped {
     }
 
     fn failed(error: impl std::error::Error) -> Self {
-        let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-        Self(Passage::Failed, causes.map(ToString::to_string).collect::<Vec<_>>().join(": "))
+        Self(Passage::Failed, with_causes(&error))
     }
 }
 

@@ -102,11 +102,11 @@ async fn fit(workspace: &mut Workspace<'_>, case: &Case, script: &str) -> Result
     let ours = Edits::of(&patch.text);
     // What earlier recipes got wrong, and the agent mended, is not this one's doing.
     let extra = agents.as_ref().map(|agents| ours.beyond(&agents.with(&before))).unwrap_or_default();
-    let missing = agents.as_ref().map(|agents| agents.beyond(&ours) + &ours.beyond(agents)).unwrap_or_default();
+    let lacking = agents.as_ref().map(|agents| agents.beyond(&ours)).unwrap_or_default();
     if !extra.is_empty() {
-        let lacking = agents.map(|agents| agents.beyond(&ours)).unwrap_or_default();
         return Ok((Fit::Wrong, format!("it makes changes that the verified patch lacks:{extra}\nNot made:{lacking}")));
     }
+    let missing = lacking + &agents.as_ref().map(|agents| ours.beyond(agents)).unwrap_or_default();
     workspace.drop_sandbox();
     let failure = workspace.verify(&agent).await?.err().map(|failure| failure.detail);
     Ok(match failure.or(guard::objections(&patch, &work.harness).into_iter().next().filter(|_| agents.is_none())) {

@@ -9,7 +9,7 @@ mod responses;
 #[cfg(test)]
 mod tests;
 
-use std::{error::Error as _, time::Duration};
+use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
 use muster_proto::{
@@ -258,9 +258,7 @@ fn feed(assembler: &mut dyn Assembler, json: &[u8]) -> Result<bool, Fault> {
 }
 
 fn causes(error: reqwest::Error) -> String {
-    let error = error.without_url();
-    std::iter::successors(error.source(), |cause| (*cause).source())
-        .fold(error.to_string(), |all, cause| format!("{all}: {cause}"))
+    muster_proto::text::with_causes(&error.without_url())
 }
 
 /// Providers refuse a history with arguments that are not a JSON object, even their own.
