@@ -2,6 +2,7 @@
 
 use std::{collections::HashSet, sync::Arc};
 
+use jiff::Timestamp;
 use muster_proto::{
     api::Submitted,
     ids::{Name, TaskId, unique},
@@ -13,7 +14,7 @@ use muster_proto::{
 use crate::{
     core::{Core, Refusal},
     policy::Admitted,
-    state::{Campaign, Place, Task, TaskKey},
+    state::{Campaign, Place, Rollout, Task, TaskKey},
 };
 
 /// What a submission means for the tasks that it does not list.
@@ -24,95 +25,56 @@ pub enum Others {
     Keep,
 }
 
+/// The commit on which a task starts again.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Base {
+    Pinned,
+    /// Its ref as it is now.
+    Latest,
+}
+
 impl Core {
     /// Makes or updates a campaign, and lets it run. The same spec again changes nothing.
     pub fn submit(&mut self, name: &Name, spec: Admitted, others: Others, by: &str) -> Result<Submitted, Refusal> {
-        let Admitted {
-            work,
-            fingerprint,
-            profiles,
-            unverified,
-            pull_request,
-            learn,
-            waves,
-            fresh,
-            models,
-            budget,
-            repos,
-            after,
-        } = spec;
-        let old = self.state.campaigns.get(name).cloned();
-        let new_work = old.as_ref().is_none_or(|old| old.fingerprint != fingerprint);
-        let new_budget = old.as_ref().is_none_or(|old| old.budget != budget);
+        let old = self.state.campaigns.get(name);
+        let new_work = old.is_none_or(|old| old.fingerprint != spec.fingerprint);
+        let new_budget = old.is_none_or(|old| old.budget != spec.budget);
         if others == Others::Keep && old.is_some() && (new_work || new_budget) {
             return Err(Refusal::Conflict(format!("the campaign `{name}` has another spec or budget")));
         }
-        let is_running = old.as_ref().is_some_and(|old| old.pause.is_none());
-        if old.as_ref().is_some_and(|old| old.models != models) {
+        let was_running = old.is_some_and(|old| old.pause.is_none());
+        if old.is_some_and(|old| old.models != spec.models) {
             // Their workers would go on calling the old model at the new one's price.
-            for run in self.state.runs_of(name).map(|(id, _)| id.clone()).collect::<Vec<_>>() {
-                self.release(&run, Place::Parked);
-            }
+            self.park_runs(|run| run.task.0 == *name);
         }
-        let unchecked_before = old.as_ref().is_some_and(|old| old.unverified == Some(true));
-        let same_work = old.as_ref().filter(|_| !new_work);
-        let campaign = Campaign {
-            hints: same_work.map(|old| old.hints.clone()).unwrap_or_default(),
-            wave: same_work.map_or(0, |old| old.wave),
-            wave_waits: same_work.is_some_and(|old| old.wave_waits && old.waves == waves),
-            waves_from: same_work.map_or(Some(self.now.wall), |old| old.waves_from),
-            judged_from: same_work.and_then(|old| old.judged_from),
-            learn,
-            waves,
-            profiles,
-            unverified: Some(unverified || (others != Others::Drop && !new_work && unchecked_before)),
-            partial: if others == Others::Keep {
-                old.as_ref().is_some_and(|old| old.partial)
-            } else {
-                others == Others::KeepResults
-            },
-            scope: old.as_ref().map_or_else(unique, |old| old.scope.clone()),
-            pause: old.as_ref().and_then(|old| old.pause.clone()),
-            baselines_accepted: old.as_ref().is_some_and(|old| old.baselines_accepted),
-            created_at: old.as_ref().map_or(self.now.wall, |old| old.created_at),
-            history: old.map(|old| old.history).unwrap_or_default(),
-            active_at: self.now.wall,
-            fingerprint: fingerprint.clone(),
-            models,
-            budget,
-        };
+        let campaign = revise(self.state.campaigns.get(name), &spec, others, self.now.wall);
         self.state.campaigns.insert(name.clone(), campaign.clone());
         if new_work {
-            self.state.works.insert(name.clone(), Arc::new(work));
+            self.state.works.insert(name.clone(), Arc::new(spec.work));
         }
 
         let (mut added, mut restarted, mut kept) = (0, 0, 0);
-        let keys: Vec<TaskKey> = repos.iter().map(|(id, repo)| self.key_for(name, id, repo)).collect();
-        for ((key, (_, repo)), after) in keys.iter().zip(repos).zip(after) {
+        let keys: Vec<TaskKey> = spec.repos.iter().map(|(id, repo)| self.key_for(name, id, repo)).collect();
+        for ((key, (_, repo)), after) in keys.iter().zip(spec.repos).zip(spec.after) {
             let task = &self.state.tasks[key];
-            let after: Vec<u32> = after.into_iter().map(|place| keys[place].1).collect();
             if task.fingerprint != campaign.fingerprint_for(task.profile, &repo) {
                 added += usize::from(task.fingerprint.is_empty());
                 restarted += usize::from(task.run.is_some());
                 // Another spec is another piece of work, and starts from the ref as it is now.
-                self.restart(key, true);
-                self.change_task(key, |task| (task.spent, task.seconds, task.retried) = (Spend::default(), 0.0, fresh));
+                self.restart(key, Base::Latest);
+                self.change_task(key, |task| {
+                    (task.spent, task.seconds, task.retried) = (Spend::default(), 0.0, spec.fresh);
+                });
             } else if task.end.is_some() {
                 kept += 1;
             }
-            let task = &self.state.tasks[key];
-            let fingerprint = campaign.fingerprint_for(task.profile, &repo);
-            if !task.listed || task.repo != repo || task.after != after || task.fingerprint != fingerprint {
-                self.change_task(key, |task| {
-                    (task.listed, task.repo, task.after, task.fingerprint) = (true, repo, after, fingerprint);
-                });
-            }
+            self.list(key, repo, after.into_iter().map(|place| keys[place].1).collect());
         }
         let listed: HashSet<u32> = keys.iter().map(|key| key.1).collect();
         let stays = |task: &Task| match others {
             Others::Drop => false,
             Others::KeepResults => {
-                (is_running || task.end.is_some())
+                (was_running || task.end.is_some())
                     && task.fingerprint == campaign.fingerprint_for(task.profile, &task.repo)
             }
             Others::Keep => true,
@@ -123,16 +85,17 @@ impl Core {
         }
 
         if new_work || new_budget || added > 0 {
-            self.record(name, by, format!("submitted {} under spec {}", self.describe(&keys), &fingerprint[..8]));
+            self.record(name, by, format!("submitted {} under spec {}", self.describe(&keys), &spec.fingerprint[..8]));
         }
         if others != Others::Keep {
             self.resume(name, by)?;
         }
         self.review_distilling(name);
-        self.configure_publishing(name, pull_request);
+        self.configure_publishing(name, spec.pull_request);
         if new_work {
             self.ledger.forget_forecast(name);
-            self.state.campaigns.get_mut(name).into_iter().for_each(|campaign| campaign.baselines_accepted = false);
+            // Only now, since resuming accepts the old spec's baselines.
+            self.change_campaign(name, |campaign| campaign.baselines_accepted = false);
         }
         Ok(Submitted { campaign: self.campaign_view(name)?, added, restarted, kept })
     }
@@ -170,6 +133,16 @@ impl Core {
         key
     }
 
+    fn list(&mut self, key: &TaskKey, repo: Repo, after: Vec<u32>) {
+        let task = &self.state.tasks[key];
+        let fingerprint = self.state.campaigns[&key.0].fingerprint_for(task.profile, &repo);
+        if !task.listed || task.repo != repo || task.after != after || task.fingerprint != fingerprint {
+            self.change_task(key, |task| {
+                (task.listed, task.repo, task.after, task.fingerprint) = (true, repo, after, fingerprint);
+            });
+        }
+    }
+
     fn unlist(&mut self, key: &TaskKey) {
         self.change_task(key, |task| task.listed = false);
         let Some(run) = self.state.tasks[key].run.clone() else { return };
@@ -180,18 +153,18 @@ impl Core {
     }
 
     /// Drops a task's run or result, so that it starts from nothing.
-    pub fn restart(&mut self, key: &TaskKey, unpin: bool) {
+    pub fn restart(&mut self, key: &TaskKey, base: Base) {
         self.retire_run(key, false);
         self.learning.notes.remove(key);
         let task = &self.state.tasks[key];
-        let profile = task.profile.filter(|_| !unpin);
+        let profile = task.profile.filter(|_| base == Base::Pinned);
         let fingerprint = self.state.campaigns[&key.0].fingerprint_for(profile, &task.repo);
         self.change_task(key, |task| {
             task.forget_run();
             (task.rung, task.retries, task.not_before) = (0, 0, None);
             (task.retried, task.start_patch, task.redo, task.made_before) = (false, None, None, None);
             (task.profile, task.fingerprint) = (profile, fingerprint);
-            task.base_commit.take_if(|_| unpin);
+            task.base_commit.take_if(|_| base == Base::Latest);
         });
     }
 
@@ -202,8 +175,39 @@ impl Core {
         }
         let task = &self.state.tasks[key];
         let made = task.end.as_ref().and_then(|end| end.outcome.made.clone()).or(task.made_before.clone());
-        self.restart(key, latest);
+        self.restart(key, if latest { Base::Latest } else { Base::Pinned });
         self.change_task(key, |task| (task.retried, task.redo, task.made_before) = (true, Some(redo), made));
         Ok(())
+    }
+}
+
+/// The campaign under `spec`. Its hints and its rollout last as long as its work is the same.
+fn revise(old: Option<&Campaign>, spec: &Admitted, others: Others, now: Timestamp) -> Campaign {
+    let same_work = old.filter(|old| old.fingerprint == spec.fingerprint);
+    let keeps_unverified = others != Others::Drop && same_work.is_some_and(|old| old.unverified);
+    Campaign {
+        fingerprint: spec.fingerprint.clone(),
+        profiles: spec.profiles.clone(),
+        models: spec.models.clone(),
+        budget: spec.budget.clone(),
+        learn: spec.learn.clone(),
+        waves: spec.waves.clone(),
+        unverified: spec.unverified || keeps_unverified,
+        partial: match others {
+            Others::Drop => false,
+            Others::KeepResults => true,
+            Others::Keep => old.is_some_and(|old| old.partial),
+        },
+        hints: same_work.map(|old| old.hints.clone()).unwrap_or_default(),
+        rollout: match same_work {
+            Some(old) => Rollout { waits: old.rollout.waits && old.waves == spec.waves, ..old.rollout },
+            None => Rollout::new(now),
+        },
+        scope: old.map_or_else(unique, |old| old.scope.clone()),
+        pause: old.and_then(|old| old.pause.clone()),
+        baselines_accepted: old.is_some_and(|old| old.baselines_accepted),
+        history: old.map(|old| old.history.clone()).unwrap_or_default(),
+        created_at: old.map_or(now, |old| old.created_at),
+        active_at: now,
     }
 }

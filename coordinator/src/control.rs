@@ -11,6 +11,7 @@ use muster_proto::{
 };
 
 use crate::{
+    campaigns::Base,
     core::{Core, Mode, Refusal},
     state::{Place, Task, TaskKey},
 };
@@ -37,10 +38,7 @@ impl Core {
         tracing::info!(campaign = %name, cause = %pause.cause, "paused: {}", pause.message);
         campaign.pause = Some(pause);
         campaign.active_at = self.now.wall;
-        let queued = self.state.runs_of(name).filter(|(_, run)| run.place == Place::Queued);
-        for run in queued.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
-            self.release(&run, Place::Parked);
-        }
+        self.park_runs(|run| run.task.0 == *name && run.place == Place::Queued);
         self.announce_campaign("campaign.paused", name);
     }
 
@@ -50,7 +48,7 @@ impl Core {
             campaign.pause = None;
             campaign.baselines_accepted |= cause == Cause::Baselines;
             if cause == Cause::Failures {
-                campaign.judged_from = Some(self.now.wall);
+                campaign.rollout.judged_from = self.now.wall;
             }
         }
         self.gates.values_mut().for_each(|gate| gate.renew_patience());
@@ -67,24 +65,9 @@ impl Core {
 
     /// A private coordinator starts no work that it was not asked for, and no worker outlived the last one.
     pub fn pause_interrupted(&mut self) {
-        for run in self
-            .state
-            .runs
-            .iter()
-            .filter(|(_, run)| run.place != Place::Parked)
-            .map(|(id, _)| id.clone())
-            .collect::<Vec<_>>()
-        {
-            self.release(&run, Place::Parked);
-        }
-        for name in self
-            .state
-            .campaigns
-            .keys()
-            .filter(|name| self.state.campaigns[*name].pause.is_none() && !self.is_over(name))
-            .cloned()
-            .collect::<Vec<_>>()
-        {
+        self.park_runs(|run| run.place != Place::Parked);
+        let running = self.state.campaigns.iter().filter(|(name, it)| it.pause.is_none() && !self.is_over(name));
+        for name in running.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
             self.pause(&name, Pause::new(Cause::Requested, "It was interrupted. Run it again to go on."));
         }
     }
@@ -123,7 +106,7 @@ impl Core {
             self.add_hint(name, hint.trim())?;
         }
         for key in &keys {
-            self.restart(key, which.latest);
+            self.restart(key, if which.latest { Base::Latest } else { Base::Pinned });
             self.change_task(key, |task| (task.retried, task.start_patch) = (true, which.patch.clone()));
         }
         if !keys.is_empty() {
@@ -160,7 +143,7 @@ impl Core {
         let mut keys =
             self.select(name, &Selection { tasks, ..Selection::default() }, |status| status == Status::Blocked)?;
         keys.retain(|key| self.block(&self.state.tasks[key]).is_some());
-        if is_for_all && keys.is_empty() && self.state.campaigns[name].wave_waits {
+        if is_for_all && keys.is_empty() && self.state.campaigns[name].rollout.waits {
             let waiting = self.next_wave(name, by);
             return self.resume(name, by).map(|()| waiting);
         }

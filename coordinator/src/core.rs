@@ -207,6 +207,12 @@ impl Core {
         self.state.campaigns.get(name).ok_or_else(|| Refusal::NotFound(format!("campaign `{name}`")))
     }
 
+    pub fn change_campaign(&mut self, name: &Name, change: impl FnOnce(&mut Campaign)) {
+        if let Some(campaign) = self.state.campaigns.get_mut(name) {
+            change(campaign);
+        }
+    }
+
     /// The only way to change a task, so that those who follow it hear of each change.
     pub fn change_task(&mut self, key: &TaskKey, change: impl FnOnce(&mut Task)) {
         // Starting from the clock keeps revisions growing when the newest tasks have been deleted.

@@ -82,6 +82,13 @@ impl Core {
         }
     }
 
+    pub fn park_runs(&mut self, which: impl Fn(&Run) -> bool) {
+        let chosen = self.state.runs.iter().filter(|(_, run)| which(run));
+        for id in chosen.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
+            self.release(&id, Place::Parked);
+        }
+    }
+
     /// A distilling run is no task's own, and changes none.
     fn change_owner(&mut self, run: &RunId, change: impl FnOnce(&mut Task)) {
         match self.state.runs.get(run).filter(|run| !run.distils) {
@@ -190,7 +197,8 @@ impl Core {
     /// Notes the end of a campaign, if this is it.
     pub fn conclude(&mut self, name: &Name) {
         if self.is_over(name) {
-            self.state.campaigns.get_mut(name).into_iter().for_each(|campaign| campaign.active_at = self.now.wall);
+            let now = self.now.wall;
+            self.change_campaign(name, |campaign| campaign.active_at = now);
             self.announce_campaign("campaign.finished", name);
         }
     }

@@ -1,6 +1,6 @@
 //! The records that the journal stores.
 
-use std::sync::Arc;
+use std::{ops::RangeInclusive, sync::Arc};
 
 use jiff::Timestamp;
 use muster_proto::{
@@ -46,45 +46,47 @@ tables! {
 /// A campaign, and the task's place in its order.
 pub type TaskKey = (Name, u32);
 
+/// Every key that a campaign's tasks can have.
+pub fn keys_of(name: &Name) -> RangeInclusive<TaskKey> {
+    (name.clone(), 0)..=(name.clone(), u32::MAX)
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Campaign {
     /// Differs between two campaigns that have had the same name.
     pub scope: String,
     pub fingerprint: String,
     /// The fingerprint under each profile, and then under none.
-    #[serde(default)]
     pub profiles: Vec<String>,
     /// Whether some task has no checks.
-    #[serde(default)]
-    pub unverified: Option<bool>,
+    pub unverified: bool,
     pub models: Vec<Identity>,
     pub budget: Budget,
     pub pause: Option<Pause>,
     /// The last submission chose only some of its repositories.
-    #[serde(default)]
     pub partial: bool,
     /// A person resumed it after it paused for its baselines.
     pub baselines_accepted: bool,
-    #[serde(default)]
     pub learn: Option<Learn>,
-    #[serde(default)]
     pub hints: Vec<String>,
-    #[serde(default)]
     pub waves: Option<Waves>,
-    /// The wave that it is in, from 0, and whether the next waits for approval.
-    #[serde(default)]
-    pub wave: usize,
-    #[serde(default)]
-    pub wave_waits: bool,
-    /// Results from before this were kept from an earlier spec, and are in no wave.
-    #[serde(default)]
-    pub waves_from: Option<Timestamp>,
-    /// Failures before this have been seen by a person, or belong to an earlier wave.
-    #[serde(default)]
-    pub judged_from: Option<Timestamp>,
+    pub rollout: Rollout,
     pub created_at: Timestamp,
     pub active_at: Timestamp,
     pub history: Vec<Act>,
+}
+
+/// How far a campaign has come under its present spec.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Rollout {
+    /// Results from before this were kept from an earlier spec, and are in no wave.
+    pub began_at: Timestamp,
+    /// Failures before this have been seen by a person, or belong to an earlier wave.
+    pub judged_from: Timestamp,
+    /// From 0.
+    pub wave: usize,
+    /// The next wave waits for approval.
+    pub waits: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -97,28 +99,24 @@ pub struct Task {
     pub fingerprint: String,
     pub base_commit: Option<String>,
     /// Known once the base commit is.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub profile: Option<usize>,
     /// Its place on the ladder of models.
     pub rung: usize,
     pub retries: u8,
     /// A retry waits, so that one short outage does not use up all of them.
-    #[serde(default)]
     pub not_before: Option<Timestamp>,
     /// A person asked for a retry, so no earlier result is reused.
-    #[serde(default)]
     pub retried: bool,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub start_patch: Option<Blob>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub redo: Option<Redo>,
     /// How the patch that `redo` goes on from was made.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub made_before: Option<Made>,
     /// By all of its closed runs under this spec.
-    #[serde(default)]
     pub spent: Spend,
-    #[serde(default)]
     pub seconds: f64,
     pub run: Option<RunId>,
     pub earlier_runs: Vec<RunId>,
@@ -143,12 +141,9 @@ pub struct Run {
     pub epoch: u64,
     pub place: Place,
     /// While it is set, the run stays parked.
-    #[serde(default)]
     pub block: Option<Block>,
-    #[serde(default)]
     pub verdict: Option<Verdict>,
     /// It writes a recipe, in a sandbox of the task's repository, and is not the task's own run.
-    #[serde(default)]
     pub distils: bool,
 }
 
@@ -175,7 +170,6 @@ pub struct Delivery {
 
 /// One entry of the journal. An empty one renews the leader's lease.
 #[derive(Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Batch {
     /// It holds every row, and replaces all that came before.
     pub snapshot: bool,
@@ -228,6 +222,12 @@ impl Campaign {
     }
 }
 
+impl Rollout {
+    pub fn new(now: Timestamp) -> Self {
+        Self { began_at: now, judged_from: now, wave: 0, waits: false }
+    }
+}
+
 impl Run {
     pub fn new(task: TaskKey, distils: bool) -> Self {
         Self { task, ticket: 0, epoch: 0, place: Place::Parked, block: None, verdict: None, distils }
@@ -258,7 +258,7 @@ impl State {
     }
 
     pub fn all_tasks_of(&self, name: &Name) -> impl DoubleEndedIterator<Item = (&TaskKey, &Task)> {
-        self.tasks.range((name.clone(), 0)..=(name.clone(), u32::MAX))
+        self.tasks.range(keys_of(name))
     }
 
     pub fn runs_of<'a>(&'a self, name: &'a Name) -> impl Iterator<Item = (&'a RunId, &'a Run)> {

@@ -64,7 +64,7 @@ impl Core {
             name: name.clone(),
             state,
             pause: campaign.pause.clone(),
-            verified: campaign.unverified.map_or(self.state.works[name].has_checks(), |unverified| !unverified),
+            verified: !campaign.unverified,
             pull_requests: self.pulls_view(name),
             learning: self.learning_view(name),
             mode: self.state.works[name].harness.mode,
@@ -101,8 +101,7 @@ impl Core {
         let made =
             task.end.as_ref().filter(|end| end.outcome.failure.is_none()).and_then(|end| end.outcome.made.as_ref());
         let mut in_all = task.spent;
-        // A store from before that count has only the latest run's.
-        if task.end.is_none() || in_all.usage.total() == 0 {
+        if task.end.is_none() {
             in_all += spent;
         }
         let outcome = task.end.as_ref().map(|end| &end.outcome);

@@ -10,8 +10,9 @@ use muster_proto::{
 
 use super::{Note, Track, TrackKey, sketch::likeness};
 use crate::{
+    campaigns::Base,
     core::Core,
-    state::{Task, TaskKey},
+    state::{Task, TaskKey, keys_of},
 };
 
 const MOST_LESSONS: usize = 5;
@@ -44,7 +45,7 @@ impl Core {
             }
             Some(Learned::Faulted { why }) => {
                 self.withdraw(&key, recipes, why);
-                self.restart(&key, false);
+                self.restart(&key, Base::Pinned);
                 // The agent's patch here is the example that the next recipe most needs.
                 self.learning.notes.or_default(&key).with_agent = true;
             }
@@ -52,7 +53,7 @@ impl Core {
                 .attempts_of(&key.0)
                 .any(|it| it.state == RecipeState::Withdrawn && recipes.contains(&it.number)) =>
             {
-                self.restart(&key, false);
+                self.restart(&key, Base::Pinned);
             }
             _ => {
                 self.note_result(&key, outcome);
@@ -130,7 +131,7 @@ impl Core {
         };
         let tainted: Vec<TaskKey> =
             self.state.all_tasks_of(name).filter(|it| is_tainted(it.1)).map(|it| it.0.clone()).collect();
-        tainted.iter().for_each(|key| self.restart(key, false));
+        tainted.iter().for_each(|key| self.restart(key, Base::Pinned));
         self.record(
             name,
             "muster",
@@ -145,7 +146,7 @@ impl Core {
             let end = task.end.as_ref().filter(|end| end.outcome.failure.is_none() && task.profile == track.profile);
             end.and_then(|end| end.outcome.made.as_ref()).is_some_and(|made| made.by_agent)
         };
-        let notes = self.learning.notes.range((key.0.clone(), 0)..=(key.0.clone(), u32::MAX));
+        let notes = self.learning.notes.range(keys_of(&key.0));
         let examples = notes.filter(|(other, note)| note.with_agent && is_example(&self.state.tasks[*other])).take(200);
         let nearest =
             examples.max_by(|a, b| likeness(&a.1.sketch, sketch(key)).total_cmp(&likeness(&b.1.sketch, sketch(key))));

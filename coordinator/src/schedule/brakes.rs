@@ -9,7 +9,7 @@ use muster_proto::{
     text::headline,
 };
 
-use crate::core::Core;
+use crate::{core::Core, state::Rollout};
 
 /// 99%, since it is asked again after each failure.
 const SURENESS: f64 = 2.58;
@@ -25,6 +25,7 @@ struct Tally {
     ended: usize,
     /// Since the campaign was last let go on.
     passed: usize,
+    /// For each reason: how many, and the first one's detail.
     failed: BTreeMap<Reason, (usize, String)>,
 }
 
@@ -49,11 +50,11 @@ impl Tally {
 
 impl Core {
     fn tally(&self, name: &Name) -> Tally {
-        let (mut tally, campaign) = (Tally::default(), &self.state.campaigns[name]);
+        let (mut tally, rollout) = (Tally::default(), self.state.campaigns[name].rollout);
         for (key, task) in self.state.tasks_of(name) {
             match (self.status(name, task), &task.end) {
                 (Status::Cancelled, _) => continue,
-                (_, Some(end)) if Some(end.at) <= campaign.waves_from => continue,
+                (_, Some(end)) if end.at <= rollout.began_at => continue,
                 (Status::Skipped, _) => {
                     tally.skipped += 1;
                     continue;
@@ -66,12 +67,10 @@ impl Core {
                 }
                 (_, Some(_)) => tally.ended += 1,
             }
-            match task.end.as_ref().filter(|end| Some(end.at) > campaign.judged_from).map(|end| &end.outcome.failure) {
-                Some(Some(it)) => {
-                    tally.failed.entry(it.reason).or_insert_with(|| (0, headline(&it.detail, 120))).0 += 1
-                }
-                Some(None) => tally.passed += 1,
-                None => {}
+            let Some(end) = task.end.as_ref().filter(|end| end.at > rollout.judged_from) else { continue };
+            match &end.outcome.failure {
+                Some(it) => tally.failed.entry(it.reason).or_insert_with(|| (0, headline(&it.detail, 120))).0 += 1,
+                None => tally.passed += 1,
             }
         }
         tally
@@ -93,20 +92,20 @@ impl Core {
         let campaign = &self.state.campaigns[name];
         let Some(waves) = &campaign.waves else { return usize::MAX };
         let tally = self.tally(name);
-        let Some(limit) = waves.limit(campaign.wave, tally.applicable()) else { return usize::MAX };
+        let Some(limit) = waves.limit(campaign.rollout.wave, tally.applicable()) else { return usize::MAX };
         let room = limit.saturating_sub(tally.ended + tally.blocked + tally.under_way);
         if room > 0 || tally.under_way > 0 || tally.unstarted == 0 {
             return room;
         }
         let judged = tally.failures() + tally.passed;
         let went_badly = tally.failures() as f64 > campaign.budget.failure_share * judged as f64;
-        if waves.approve || went_badly || tally.blocked > 0 || campaign.wave_waits {
+        if waves.approve || went_badly || tally.blocked > 0 || campaign.rollout.waits {
             let message = format!(
                 "Wave {} is done. {} `muster approve {name}` starts the next.",
-                campaign.wave + 1,
+                campaign.rollout.wave + 1,
                 tally.complaint()
             );
-            self.state.campaigns.get_mut(name).into_iter().for_each(|campaign| campaign.wave_waits = true);
+            self.change_campaign(name, |campaign| campaign.rollout.waits = true);
             self.pause(name, Pause::new(Cause::Wave, message));
             return 0;
         }
@@ -116,10 +115,10 @@ impl Core {
 
     /// Gives the number of tasks that have not started.
     pub fn next_wave(&mut self, name: &Name, by: &str) -> usize {
-        let Some(campaign) = self.state.campaigns.get_mut(name) else { return 0 };
-        (campaign.wave, campaign.wave_waits, campaign.judged_from) = (campaign.wave + 1, false, Some(self.now.wall));
-        let what = format!("started wave {}", campaign.wave + 1);
-        self.record(name, by, what);
+        let old = self.state.campaigns[name].rollout;
+        let next = Rollout { wave: old.wave + 1, waits: false, judged_from: self.now.wall, ..old };
+        self.change_campaign(name, |campaign| campaign.rollout = next);
+        self.record(name, by, format!("started wave {}", next.wave + 1));
         self.tally(name).unstarted
     }
 }
