@@ -7,12 +7,12 @@ use muster_proto::{
     api::Submitted,
     ids::{Name, TaskId, unique},
     message::Redo,
-    price::Spend,
     repo::Repo,
 };
 
 use crate::{
     core::{Core, Refusal},
+    ledger::Bill,
     policy::Admitted,
     state::{Campaign, Place, Rollout, Task, TaskKey},
 };
@@ -63,7 +63,7 @@ impl Core {
                 // Another spec is another piece of work, and starts from the ref as it is now.
                 self.restart(key, Base::Latest);
                 self.change_task(key, |task| {
-                    (task.spent, task.seconds, task.retried) = (Spend::default(), 0.0, spec.fresh);
+                    (task.spent, task.seconds, task.retried) = (Bill::default(), 0.0, spec.fresh);
                 });
             } else if task.end.is_some() {
                 kept += 1;
@@ -120,7 +120,7 @@ impl Core {
             start_patch: None,
             redo: None,
             made_before: None,
-            spent: Spend::default(),
+            spent: Bill::default(),
             seconds: 0.0,
             run: None,
             earlier_runs: Vec::new(),
@@ -154,7 +154,7 @@ impl Core {
 
     /// Drops a task's run or result, so that it starts from nothing.
     pub fn restart(&mut self, key: &TaskKey, base: Base) {
-        self.retire_run(key, false);
+        self.retire_run(key);
         self.learning.notes.remove(key);
         let task = &self.state.tasks[key];
         let profile = task.profile.filter(|_| base == Base::Pinned);

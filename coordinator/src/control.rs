@@ -76,7 +76,8 @@ impl Core {
         let keys = self.select(name, which, |status| !status.is_end())?;
         for key in &keys {
             let failure = Some(Failure::new(Reason::Cancelled, format!("cancelled by {by}")));
-            self.end_task(key, Outcome { failure, ..Outcome::default() });
+            let spent = self.retire_run(key);
+            self.end_task(key, Outcome { failure, ..Outcome::default() }, spent);
         }
         if !keys.is_empty() {
             self.record(name, by, format!("cancelled {}", self.describe(&keys)));
@@ -214,7 +215,7 @@ impl Core {
         self.forget_reviews(name);
         self.forget_learning(name);
         for key in self.state.all_tasks_of(name).map(|(key, _)| key.clone()).collect::<Vec<_>>() {
-            self.retire_run(&key, false);
+            self.retire_run(&key);
             self.state.tasks.remove(&key).and_then(|task| self.keys.remove(&task.id));
         }
         if let Some(campaign) = self.state.campaigns.remove(name) {

@@ -2,6 +2,8 @@
 //!
 //! The invariant, for each cap: what is spent plus what is reserved is never above it.
 
+use std::ops::AddAssign;
+
 use muster_proto::{
     ids::{Name, RunId},
     message::{CallId, Charge},
@@ -33,16 +35,22 @@ pub struct Amount {
     pub usd: Usd,
 }
 
+/// What some calls came to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Bill {
+    spend: Spend,
+    /// A model without a price has a part in it.
+    unpriced: bool,
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Account {
-    pub spent: Spend,
+    pub spent: Bill,
     pub reserved: Amount,
-    /// A model without a price was called, so `spent.usd` is not the whole cost.
-    pub unpriced: bool,
     /// The latest reservation, and the runs that came to an end. Forecasts are made from these.
     last_call: Amount,
     ended_runs: u64,
-    ended: Spend,
+    ended: Bill,
     ranks_given: u64,
 }
 
@@ -55,7 +63,7 @@ pub struct Day {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RunAccount {
     campaign: Name,
-    pub spent: Spend,
+    pub spent: Bill,
     pub open: Option<Reservation>,
     /// The last call that was granted or given up. Nothing up to it is granted again.
     pub last: CallId,
@@ -99,9 +107,36 @@ pub enum Short {
 
 #[derive(Debug, PartialEq)]
 pub struct Settled {
-    pub spend: Spend,
+    pub tokens: u64,
     /// The provider billed more than was reserved.
     pub overbilled: bool,
+}
+
+impl Bill {
+    pub fn usage(&self) -> Usage {
+        self.spend.usage
+    }
+
+    pub fn tokens(&self) -> u64 {
+        self.spend.usage.total()
+    }
+
+    /// For the calls that had a price.
+    pub fn usd(&self) -> Usd {
+        self.spend.usd
+    }
+
+    /// The whole cost, if it is known.
+    pub fn cost(&self) -> Option<Usd> {
+        (!self.unpriced).then_some(self.spend.usd)
+    }
+}
+
+impl AddAssign for Bill {
+    fn add_assign(&mut self, other: Self) {
+        self.spend += other.spend;
+        self.unpriced |= other.unpriced;
+    }
 }
 
 impl Reservation {
@@ -114,9 +149,9 @@ fn worst(price: Option<&Price>, input: u64, output: u64) -> Amount {
     Amount { tokens: input.saturating_add(output), usd: price.map_or(Usd(0), |price| price.worst(input, output)) }
 }
 
-impl From<Spend> for Amount {
-    fn from(spend: Spend) -> Self {
-        Self { tokens: spend.usage.total(), usd: spend.usd }
+impl From<Bill> for Amount {
+    fn from(bill: Bill) -> Self {
+        Self { tokens: bill.tokens(), usd: bill.usd() }
     }
 }
 
@@ -127,23 +162,25 @@ impl Ledger {
         self.runs.insert(run, RunAccount { campaign: campaign.clone(), spent, open: None, last, rank: None });
     }
 
+    pub fn spent_by(&self, campaign: &Name) -> Bill {
+        self.campaigns.get(campaign).map(|account| account.spent).unwrap_or_default()
+    }
+
     /// The greatest output limit with which the call fits under every cap.
     pub fn quote(&self, call: &Call, caps: Caps) -> Result<u64, Short> {
         let run = self.runs.get(call.run).ok_or(Short::Run)?;
         let account = self.campaigns.get(&run.campaign).ok_or(Short::Campaign)?;
         let day = self.days.get(&caps.today).cloned().unwrap_or_default();
         let least = call.output.min(LEAST_USEFUL_OUTPUT);
-        let output =
-            call.output.min(caps.run_tokens.saturating_sub(run.spent.usage.total()).saturating_sub(call.input));
+        let output = call.output.min(caps.run_tokens.saturating_sub(run.spent.tokens()).saturating_sub(call.input));
         if output < least.max(1) {
             return Err(Short::Run);
         }
         let fits = |output| {
             let more = worst(call.price, call.input, output);
-            let tokens =
-                account.spent.usage.total().saturating_add(account.reserved.tokens).saturating_add(more.tokens);
+            let tokens = account.spent.tokens().saturating_add(account.reserved.tokens).saturating_add(more.tokens);
             if caps.campaign_tokens.is_some_and(|cap| tokens > cap)
-                || caps.campaign_usd.is_some_and(|cap| account.spent.usd + account.reserved.usd + more.usd > cap)
+                || caps.campaign_usd.is_some_and(|cap| account.spent.usd() + account.reserved.usd + more.usd > cap)
             {
                 return Err(if account.reserved.tokens > 0 { Short::ForNow } else { Short::Campaign });
             }
@@ -157,7 +194,7 @@ impl Ledger {
                 let (mut low, mut high) = (fits(least)?, output);
                 while high - low > 1 {
                     let middle = low + (high - low) / 2;
-                    *(if fits(middle).is_ok() { &mut low } else { &mut high }) = middle;
+                    if fits(middle).is_ok() { low = middle } else { high = middle }
                 }
                 Ok(low)
             }
@@ -176,7 +213,6 @@ impl Ledger {
         account.reserved =
             Amount { tokens: account.reserved.tokens + amount.tokens, usd: account.reserved.usd + amount.usd };
         account.last_call = amount;
-        account.unpriced |= call.price.is_none();
         account.ranks_given += 1;
         let day = self.days.or_default(&caps.today);
         day.reserved = day.reserved + amount.usd;
@@ -199,24 +235,25 @@ impl Ledger {
         }
         let run = self.runs.get_mut(run)?;
         let reservation = run.open.take()?;
-        let reserved = reservation.amount();
+        let (reserved, price) = (reservation.amount(), reservation.price.as_ref());
         let spend = match charge {
-            Charge::Used(usage) => Spend { usage, usd: reservation.price.map_or(Usd(0), |price| price.cost(usage)) },
+            Charge::Used(usage) => Spend { usage, usd: price.map_or(Usd(0), |price| price.cost(usage)) },
             Charge::Unknown => Spend {
                 usage: Usage { input: reservation.input, output: reservation.output, ..Usage::default() },
                 usd: reserved.usd,
             },
             Charge::Nothing => Spend::default(),
         };
-        run.spent += spend;
+        let bill = Bill { spend, unpriced: price.is_none() && spend.usage.total() > 0 };
+        run.spent += bill;
         let account = self.campaigns.or_default(&run.campaign);
-        account.spent += spend;
+        account.spent += bill;
         account.reserved.tokens -= reserved.tokens;
         account.reserved.usd.0 = account.reserved.usd.0.saturating_sub(reserved.usd.0);
         let day = self.days.or_default(&reservation.day);
         day.spent = day.spent + spend.usd;
         day.reserved.0 = day.reserved.0.saturating_sub(reserved.usd.0);
-        Some(Settled { spend, overbilled: spend.usage.total() > reserved.tokens || spend.usd > reserved.usd })
+        Some(Settled { tokens: bill.tokens(), overbilled: bill.tokens() > reserved.tokens || spend.usd > reserved.usd })
     }
 
     /// Charges in full a reservation whose owner is gone.
@@ -226,16 +263,26 @@ impl Ledger {
         }
     }
 
-    /// Gives what the run spent. One that `completed` tells what the next ones will cost.
-    pub fn close_run(&mut self, run: &RunId, completed: bool) -> Spend {
+    /// Gives what the run spent.
+    pub fn close_run(&mut self, run: &RunId) -> Bill {
         self.charge_open(run);
-        let Some(run) = self.runs.remove(run) else { return Spend::default() };
-        if completed && run.spent.usage.total() > 0 {
-            let account = self.campaigns.or_default(&run.campaign);
+        self.runs.remove(run).map(|run| run.spent).unwrap_or_default()
+    }
+
+    /// A run that came to its own end tells what the next ones will cost.
+    pub fn add_to_forecast(&mut self, campaign: &Name, spent: Bill) {
+        if spent.tokens() > 0 {
+            let account = self.campaigns.or_default(campaign);
             account.ended_runs += 1;
-            account.ended += run.spent;
+            account.ended += spent;
         }
-        run.spent
+    }
+
+    /// No money is kept for the run until it calls again.
+    pub fn unrank(&mut self, run: &RunId) {
+        if let Some(account) = self.runs.get_mut(run) {
+            account.rank = None;
+        }
     }
 
     pub fn forget_forecast(&mut self, campaign: &Name) {
@@ -276,8 +323,8 @@ impl Ledger {
         };
         let left = |cap: Option<Usd>, spent: Usd| cap.map(|cap| cap.0.saturating_sub(spent.0));
         let today = self.days.get(&caps.today).map_or(Usd(0), |day| day.spent);
-        let dollars = left(caps.campaign_usd, account.spent.usd).into_iter().chain(left(caps.daily_usd, today)).min();
-        let tokens = caps.campaign_tokens.map(|cap| cap.saturating_sub(account.spent.usage.total()));
+        let dollars = left(caps.campaign_usd, account.spent.usd()).into_iter().chain(left(caps.daily_usd, today)).min();
+        let tokens = caps.campaign_tokens.map(|cap| cap.saturating_sub(account.spent.tokens()));
         count(tokens, |amount| amount.tokens, caps.run_tokens)
             .min(count(dollars, |amount| amount.usd.0, u64::MAX))
             .max(1)

@@ -97,8 +97,8 @@ pub fn gather(core: &Core) -> prometheus::Result<Vec<MetricFamily>> {
         if let Some(pause) = view.pause.filter(|_| view.state != api::State::Finished) {
             paused(&[id, &pause.cause.to_string()], 1.0);
         }
-        let spent = core.ledger.campaigns.get(name).map(|account| account.spent).unwrap_or_default();
-        let usage = spent.usage;
+        let spent = core.ledger.spent_by(name);
+        let usage = spent.usage();
         let fresh = usage.input.saturating_sub(usage.cached_input).saturating_sub(usage.cache_write);
         for (kind, count) in [
             ("input", fresh),
@@ -108,11 +108,11 @@ pub fn gather(core: &Core) -> prometheus::Result<Vec<MetricFamily>> {
         ] {
             tokens(&[id, kind], count as f64);
         }
-        dollars(&[id], spent.usd.into());
+        dollars(&[id], spent.usd().into());
         cache(&[id], usage.cached_input as f64 / usage.input.max(1) as f64);
         let token_cap = view.budget.campaign_tokens.map(|most| ("tokens", most.get() as f64, usage.total() as f64));
         for (unit, most, used) in
-            token_cap.into_iter().chain(view.budget.campaign_usd.map(|most| ("usd", most.into(), spent.usd.into())))
+            token_cap.into_iter().chain(view.budget.campaign_usd.map(|most| ("usd", most.into(), spent.usd().into())))
         {
             cap(&[id, unit], most);
             left(&[id, unit], most - used);

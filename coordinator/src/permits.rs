@@ -11,9 +11,9 @@ use muster_proto::{
 
 use crate::{
     core::{Answer, Core, encode},
+    gate::Gate,
     ledger::{Call, Short},
     metrics, policy,
-    state::TaskKey,
 };
 
 /// A request is answered by then, if only with "wait", so that nothing is reserved for a worker that has died.
@@ -94,17 +94,9 @@ impl Core {
 
     /// The run's model, if the config still means the same one by its name.
     fn model_of(&self, run: &RunId) -> Option<(&str, &Model)> {
-        self.configured(self.identity_of(run)?)
-    }
-
-    fn configured(&self, identity: &Identity) -> Option<(&str, &Model)> {
+        let identity = self.identity_of(run)?;
         let (name, model) = self.settings.config.models.get_key_value(&identity.name)?;
         (model.identity(name) == *identity).then_some((name, model))
-    }
-
-    pub fn has_price(&self, key: &TaskKey) -> bool {
-        let identity = self.state.campaigns[&key.0].models.get(self.state.tasks[key].rung);
-        identity.and_then(|it| self.configured(it)).is_some_and(|(_, model)| model.usd_per_mtok.is_some())
     }
 
     pub fn grant(&mut self) {
@@ -156,7 +148,7 @@ impl Core {
             Err(Short::ForNow) => return None,
             Err(Short::Run) => {
                 return Some(Decision::RunCap {
-                    spent: self.ledger.runs[&ask.run].spent.usage.total(),
+                    spent: self.ledger.runs[&ask.run].spent.tokens(),
                     cap: caps.run_tokens,
                 });
             }
@@ -178,35 +170,40 @@ impl Core {
         self.answers.push(Answer { to, body: encode::<WantPermit>(decision) });
     }
 
+    /// Gives the number of calls in a row that the model has rejected.
     pub fn settle(&mut self, Settle { run, settlement, signal }: Settle) -> Option<u32> {
         let settled = self.ledger.settle(&run, settlement.call, settlement.charge)?;
-        let key = self.state.runs[&run].task.clone();
-        let model = self.model_of(&run)?.0.to_owned();
-        let gate = self.gates.get_mut(&model)?;
+        let campaign = self.state.runs[&run].task.0.clone();
+        let model = self.identity_of(&run)?.name.clone();
+        if settled.overbilled {
+            let message = format!(
+                "The model {model:?} billed {} tokens for one call, more than its prompt and output limit allow, \
+                 so the caps may not hold. Check the provider, then resume.",
+                settled.tokens
+            );
+            self.pause(&campaign, Pause::new(Cause::Overbilled, message));
+        }
+        let gate = self.gate_of(&run)?;
         gate.leave(&run, settlement.charge, &signal);
         let rejections = gate.rejections_in_a_row;
         if gate.outage_outlasted() {
             let message =
                 format!("The model {model:?} has failed for longer than its `outage_wait`. Resume when it is back.");
-            self.pause(&key.0, Pause::new(Cause::Outage, message));
-        }
-        if settled.overbilled {
-            let message = format!(
-                "The model {model:?} billed {} tokens for one call, more than its prompt and output limit allow, \
-                 so the caps may not hold. Check the provider, then resume.",
-                settled.spend.usage.total()
-            );
-            self.pause(&key.0, Pause::new(Cause::Overbilled, message));
+            self.pause(&campaign, Pause::new(Cause::Outage, message));
         }
         Some(rejections)
+    }
+
+    fn gate_of(&mut self, run: &RunId) -> Option<&mut Gate> {
+        let model = self.model_of(run)?.0.to_owned();
+        self.gates.get_mut(&model)
     }
 
     /// After a change of leader, calls that are still out count as in flight.
     pub fn recall_flights(&mut self) {
         let open = self.ledger.runs.iter().filter(|(_, account)| account.open.is_some()).map(|(run, _)| run.clone());
         for run in open.collect::<Vec<RunId>>() {
-            let model = self.model_of(&run).map(|(name, _)| name.to_owned());
-            if let Some(gate) = model.and_then(|model| self.gates.get_mut(&model)) {
+            if let Some(gate) = self.gate_of(&run) {
                 gate.recall(run);
             }
         }

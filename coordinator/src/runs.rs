@@ -9,17 +9,22 @@ use muster_proto::{
         Assignment, Charge, Claim, Claimed, Earlier, Finish, Heartbeat, Hold, Leave, Orders, Outcome, Pin, Queued,
         Signal,
     },
-    price::Spend,
-    status::{Cause, Pause, Reason, Status},
+    status::{Cause, Pause, Reason},
 };
 
 use crate::{
     core::{Core, Sighting},
+    ledger::Bill,
     metrics,
     state::{End, Place, Run, Task, TaskKey},
 };
 
 const WORKER_SILENCE: Duration = Duration::from_secs(6);
+
+/// So that one short outage does not use up every retry.
+pub fn retry_wait(earlier_retries: usize) -> Duration {
+    Duration::from_secs(5 << (2 * earlier_retries.min(3)))
+}
 
 impl Core {
     pub fn claim(&mut self, Claim { queued, worker, delivery }: Claim) -> Claimed {
@@ -76,9 +81,8 @@ impl Core {
         let key = run.task.clone();
         self.sightings.insert(id.clone(), Sighting { at: self.now.uptime, verifying: false });
         self.change_owner(id, |_| {});
-        // No money is kept for a run that nobody will resume.
-        if let Some(account) = self.ledger.runs.get_mut(id).filter(|_| !self.state.tasks[&key].listed) {
-            account.rank = None;
+        if !self.state.tasks[&key].listed {
+            self.ledger.unrank(id);
         }
     }
 
@@ -105,11 +109,11 @@ impl Core {
     pub fn leave(&mut self, Leave { hold, pause, block }: Leave) -> bool {
         let Some(name) = self.held(&hold).map(|run| run.task.0.clone()) else { return false };
         self.release(&hold.run, Place::Parked);
-        if let (Some(run), Some(account), true) =
-            (self.state.runs.get_mut(&hold.run), self.ledger.runs.get_mut(&hold.run), block.is_some())
+        if let Some(block) = block
+            && let Some(run) = self.state.runs.get_mut(&hold.run)
         {
-            // No money is kept for it while it waits.
-            (run.block, account.rank) = (block, None);
+            run.block = Some(block);
+            self.ledger.unrank(&hold.run);
             let key = run.task.clone();
             self.announce_task("task.blocked", &key);
             self.conclude(&name);
@@ -137,14 +141,15 @@ impl Core {
         let model_failed = matches!(reason, Some(Reason::ContextOverflow | Reason::ModelRefused));
         let climb = (agent_failed || model_failed) && task.rung + 1 < campaign.models.len();
         metrics::run_ended(outcome.status(), reason);
-        let base_commit = outcome.base_commit.clone();
-        self.change_task(&key, |task| task.base_commit = task.base_commit.take().or(base_commit));
+        // A run can end without a pin: it failed after choosing its profile, or had lost its hold when it asked.
+        self.change_task(&key, |task| task.base_commit = task.base_commit.take().or(outcome.base_commit.clone()));
+        let spent = self.retire_run(&key);
+        self.ledger.add_to_forecast(&key.0, spent);
         if retry || climb {
-            self.retire_run(&key, true);
             let now = self.now.wall;
             self.change_task(&key, |task| {
                 task.forget_run();
-                task.not_before = retry.then(|| now + Duration::from_secs(5 << (2 * task.retries.min(3))));
+                task.not_before = retry.then(|| now + retry_wait(task.retries.into()));
                 task.retries += u8::from(retry);
                 task.rung += usize::from(climb);
             });
@@ -154,7 +159,7 @@ impl Core {
             let earlier = Earlier { scope: self.state.campaigns[&key.0].scope.clone(), run: hold.run };
             self.state.verified.insert(outcome.fingerprint.clone(), earlier);
         }
-        self.end_task(&key, outcome);
+        self.end_task(&key, outcome, spent);
         if reason == Some(Reason::BaselineFailed) {
             self.judge_baselines(&key.0);
         } else if reason.is_some_and(|reason| !reason.status().is_good()) {
@@ -164,22 +169,20 @@ impl Core {
         true
     }
 
-    /// Gives a task its one result.
-    pub fn end_task(&mut self, key: &TaskKey, outcome: Outcome) {
-        let spent = self.retire_run(key, outcome.status() != Status::Cancelled);
-        let priced = spent.usage.total() == 0 || self.has_price(key);
-        let end = End { at: self.now.wall, outcome, spent, priced };
+    /// Gives a task its one result, once its run is retired.
+    pub fn end_task(&mut self, key: &TaskKey, outcome: Outcome, spent: Bill) {
+        let end = End { at: self.now.wall, outcome, spent };
         self.change_task(key, |task| task.end = Some(end));
         self.offer_result(key);
         self.announce_task("task.finished", key);
     }
 
     /// Closes the account of the task's unfinished run. Its worker is told at its next heartbeat.
-    pub fn retire_run(&mut self, key: &TaskKey, completed: bool) -> Spend {
-        let Some(run) = self.state.tasks[key].run.clone() else { return Spend::default() };
+    pub fn retire_run(&mut self, key: &TaskKey) -> Bill {
+        let Some(run) = self.state.tasks[key].run.clone() else { return Bill::default() };
         let started = self.state.tasks[key].started_at.filter(|_| self.state.runs.contains_key(&run));
         let seconds = started.map_or(0.0, |start| self.now.wall.duration_since(start).as_secs_f64());
-        let spent = self.close_run(&run, completed);
+        let spent = self.close_run(&run);
         self.change_task(key, |task| {
             task.spent += spent;
             task.seconds += seconds;
@@ -187,11 +190,11 @@ impl Core {
         spent
     }
 
-    pub fn close_run(&mut self, run: &RunId, completed: bool) -> Spend {
+    pub fn close_run(&mut self, run: &RunId) -> Bill {
         self.abandon_call(run);
         self.state.runs.remove(run);
         self.sightings.remove(run);
-        self.ledger.close_run(run, completed)
+        self.ledger.close_run(run)
     }
 
     /// Notes the end of a campaign, if this is it.

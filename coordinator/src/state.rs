@@ -9,7 +9,6 @@ use muster_proto::{
     learn::{Learn, Made},
     message::{Block, Earlier, Outcome, Redo, Verdict},
     model::Identity,
-    price::Spend,
     repo::Repo,
     spec::Budget,
     status::{Failure, Pause},
@@ -21,7 +20,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     learn::{Learning, LearningRows},
-    ledger::{Ledger, LedgerRows},
+    ledger::{Bill, Ledger, LedgerRows},
     publish::{Publishing, PublishingRows},
     review::{ReviewRows, Reviews},
     table::tables,
@@ -104,7 +103,7 @@ pub struct Task {
     /// Its place on the ladder of models.
     pub rung: usize,
     pub retries: u8,
-    /// A retry waits, so that one short outage does not use up all of them.
+    /// When its next retry may start.
     pub not_before: Option<Timestamp>,
     /// A person asked for a retry, so no earlier result is reused.
     pub retried: bool,
@@ -116,7 +115,7 @@ pub struct Task {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub made_before: Option<Made>,
     /// By all of its closed runs under this spec.
-    pub spent: Spend,
+    pub spent: Bill,
     pub seconds: f64,
     pub run: Option<RunId>,
     pub earlier_runs: Vec<RunId>,
@@ -130,8 +129,7 @@ pub struct Task {
 pub struct End {
     pub at: Timestamp,
     pub outcome: Outcome,
-    pub spent: Spend,
-    pub priced: bool,
+    pub spent: Bill,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -237,6 +235,11 @@ impl Run {
 impl Task {
     pub fn failure(&self) -> Option<&Failure> {
         self.end.as_ref()?.outcome.failure.as_ref()
+    }
+
+    /// How its patch was made, if it ended in success.
+    pub fn success_made(&self) -> Option<&Made> {
+        self.end.as_ref().filter(|end| end.outcome.failure.is_none())?.outcome.made.as_ref()
     }
 
     /// Makes way for a new run.

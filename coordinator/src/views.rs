@@ -59,7 +59,7 @@ impl Core {
             Some(_) if self.state.runs_of(name).any(|(_, run)| run.place != Place::Parked) => api::State::Pausing,
             Some(_) => api::State::Paused,
         };
-        let account = self.ledger.campaigns.get(name).cloned().unwrap_or_default();
+        let spent = self.ledger.spent_by(name);
         Ok(api::Campaign {
             name: name.clone(),
             state,
@@ -79,8 +79,8 @@ impl Core {
                 .all_tasks_of(name)
                 .filter(|(_, task)| campaign.partial && !task.listed && task.end.is_none())
                 .count(),
-            tokens: account.spent.usage.into(),
-            cost_usd: (!account.unpriced).then_some(account.spent.usd),
+            tokens: spent.usage().into(),
+            cost_usd: spent.cost(),
             created_at: campaign.created_at,
             history: campaign.history.clone(),
         })
@@ -90,21 +90,15 @@ impl Core {
         let (name, task) = (&key.0, &self.state.tasks[key]);
         let work = self.state.layers(key);
         let status = self.status(name, task);
-        let (spent, priced) = match (&task.end, task.run.as_ref().and_then(|run| self.ledger.runs.get(run))) {
-            (Some(end), _) => (end.spent, end.priced),
-            (None, Some(account)) => (account.spent, account.spent.usage.total() == 0 || self.has_price(key)),
-            (None, None) => (Default::default(), true),
-        };
+        let under_way = task.run.as_ref().and_then(|run| self.ledger.runs.get(run)).map(|account| account.spent);
+        let spent = task.end.as_ref().map(|end| end.spent).or(under_way).unwrap_or_default();
+        let mut in_all = task.spent;
+        in_all += under_way.unwrap_or_default();
         let blocker = self.state.blockers(name, task).next().filter(|_| status == Status::Blocked);
         let waits_for = blocker.map(|other| format!("waits for {} ({})", other.repo, self.status(name, other)));
         let waits_for = waits_for.or(self.waits_to_learn(key, task).then(|| "waits for a recipe".into()));
-        let made =
-            task.end.as_ref().filter(|end| end.outcome.failure.is_none()).and_then(|end| end.outcome.made.as_ref());
-        let mut in_all = task.spent;
-        if task.end.is_none() {
-            in_all += spent;
-        }
         let outcome = task.end.as_ref().map(|end| &end.outcome);
+        let made = task.success_made();
         api::Task {
             task_id: task.id.clone(),
             run_id: task.run.clone(),
@@ -119,8 +113,8 @@ impl Core {
             made_by: made.map(Made::by),
             recipes: made.map(|made| made.recipes.clone()).unwrap_or_default(),
             seconds_all_runs: task.seconds,
-            tokens_all_runs: in_all.usage.total(),
-            cost_usd_all_runs: (in_all.usage.total() == 0 || self.has_price(key)).then_some(in_all.usd),
+            tokens_all_runs: in_all.tokens(),
+            cost_usd_all_runs: in_all.cost(),
             pull_request: self.pull_view(key),
             model: self.state.campaigns[name].models.get(task.rung).map(|model| model.name.clone()),
             status,
@@ -139,8 +133,8 @@ impl Core {
             finished_at: task.end.as_ref().map(|end| end.at),
             steps: outcome.map_or(0, |outcome| outcome.steps),
             files_changed: outcome.map_or(0, |outcome| outcome.files_changed),
-            tokens: spent.usage.into(),
-            cost_usd: priced.then_some(spent.usd),
+            tokens: spent.usage().into(),
+            cost_usd: spent.cost(),
             fingerprint: task.fingerprint.clone(),
             artifacts: task.run.iter().flat_map(|_| [api::PATCH.to_owned(), api::EVENTS.to_owned()]).collect(),
             earlier_runs: task.earlier_runs.clone(),

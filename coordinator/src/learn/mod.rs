@@ -10,13 +10,13 @@ use jiff::Timestamp;
 use muster_proto::{
     ids::{Name, RunId, digest},
     learn::{Distil, Guidance, Recipe, RecipeState},
-    price::Spend,
     repo::Repo,
 };
 use serde::{Deserialize, Serialize};
 
 use crate::{
     core::Core,
+    ledger::Bill,
     state::{Task, TaskKey},
     table::tables,
 };
@@ -56,7 +56,7 @@ struct Attempt {
     /// How many tasks waited for it.
     offered_to: usize,
     finished_at: Option<Timestamp>,
-    spent: Spend,
+    spent: Bill,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

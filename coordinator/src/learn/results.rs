@@ -39,7 +39,7 @@ impl Core {
         let recipes = outcome.made.as_ref().map_or(&[][..], |made| &made.recipes);
         match &outcome.learned {
             Some(Learned::Waits { sketch, tried }) => {
-                self.retire_run(&key, false);
+                self.retire_run(&key);
                 self.change_task(&key, Task::forget_run);
                 self.learning.notes.insert(key, Note { sketch: sketch.clone(), tried: *tried, ..Note::default() });
             }
@@ -81,7 +81,7 @@ impl Core {
         let Some(run) = running.and_then(|track| track.attempts.last()).map(|attempt| attempt.run.clone()) else {
             return;
         };
-        let spent = self.close_run(&run, false);
+        let spent = self.close_run(&run);
         let track = self.learning.tracks.or_default(key);
         track.distil = None;
         let Some(attempt) = track.attempts.last_mut() else { return };
@@ -142,10 +142,8 @@ impl Core {
 
     pub(super) fn nearest_example(&self, key: &TaskKey, track: &Track) -> Option<RunId> {
         let sketch = |key| self.learning.notes.get(key).map_or(&[][..], |note| &note.sketch);
-        let is_example = |task: &Task| {
-            let end = task.end.as_ref().filter(|end| end.outcome.failure.is_none() && task.profile == track.profile);
-            end.and_then(|end| end.outcome.made.as_ref()).is_some_and(|made| made.by_agent)
-        };
+        let is_example =
+            |task: &Task| task.profile == track.profile && task.success_made().is_some_and(|made| made.by_agent);
         let notes = self.learning.notes.range(keys_of(&key.0));
         let examples = notes.filter(|(other, note)| note.with_agent && is_example(&self.state.tasks[*other])).take(200);
         let nearest =

@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use muster_proto::{
     ids::{Name, RunId},
     learn::{Case, Distil, RecipeState},
-    price::Spend,
     status::Status,
 };
 
 use super::{Attempt, Track, TrackKey, sketch::Crowd};
 use crate::{
     core::Core,
+    ledger::Bill,
     state::{Run, TaskKey},
 };
 
@@ -43,7 +43,7 @@ impl Core {
                 (Status::Success, Some(end)) if end.outcome.made.as_ref().is_some_and(|made| made.by_agent) => {
                     let is_used = self.learning.notes.get(key).is_some_and(|note| note.is_used);
                     if is_used { &mut round.used } else { &mut round.fresh }.push(key.clone());
-                    round.agent_tokens += end.spent.usage.total();
+                    round.agent_tokens += end.spent.tokens();
                 }
                 (Status::Blocked, _) | (_, Some(_)) => {}
                 _ if self.waits_to_learn(key, task) => round.waiting.push(key.clone()),
@@ -99,7 +99,7 @@ impl Core {
             (self.solved_by(&key.0, attempt.number) as f64 / attempt.offered_to.max(1) as f64).min(0.5)
         });
         let a_run = round.agent_tokens as f64 / (round.fresh.len() + round.used.len()).max(1) as f64;
-        let written: u64 = attempts.iter().map(|attempt| attempt.spent.usage.total()).sum();
+        let written: u64 = attempts.iter().map(|attempt| attempt.spent.tokens()).sum();
         let runs_to_write =
             if written > 0 && a_run > 0.0 { written as f64 / attempts.len() as f64 / a_run } else { 2.0 };
         let left = round.waiting.len().saturating_sub(missing);
@@ -156,7 +156,7 @@ impl Core {
             is_confirmed: false,
             offered_to: waiting.len(),
             finished_at: None,
-            spent: Spend::default(),
+            spent: Bill::default(),
         };
         self.ledger.open_run(&key.0, attempt.run.clone());
         self.state.runs.insert(attempt.run.clone(), Run::new(examples[0].clone(), true));

@@ -19,7 +19,6 @@ impl Core {
             distillings: Vec::new(),
             stopped: None,
         };
-        let is_priced = self.ledger.campaigns.get(name).is_none_or(|account| !account.unpriced);
         for (_, track) in self.tracks_of(name).filter(|(key, _)| is_current(&key.1)) {
             let profile = track.profile.and_then(|place| self.state.works[name].profiles.get(place));
             view.stopped = view.stopped.or(track.stopped.clone());
@@ -38,8 +37,8 @@ impl Core {
                     recipe: attempt.number,
                     run_id: attempt.run.clone(),
                     finished_at: attempt.finished_at,
-                    tokens: spent.usage.total(),
-                    cost_usd: is_priced.then_some(spent.usd),
+                    tokens: spent.tokens(),
+                    cost_usd: spent.cost(),
                 });
             }
         }
@@ -60,8 +59,7 @@ impl Core {
     }
 
     pub(super) fn solved_by(&self, name: &Name, recipe: u32) -> usize {
-        let outcomes = self.state.tasks_of(name).filter_map(|(_, task)| Some(&task.end.as_ref()?.outcome));
-        let made = outcomes.filter(|outcome| outcome.failure.is_none()).filter_map(|outcome| outcome.made.as_ref());
+        let made = self.state.tasks_of(name).filter_map(|(_, task)| task.success_made());
         made.filter(|made| !made.by_agent && made.recipes.contains(&recipe)).count()
     }
 }

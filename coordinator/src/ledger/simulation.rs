@@ -256,7 +256,7 @@ fn no_schedule_passes_a_cap_or_leaves_a_reservation_open() {
             assert!(spend.usage.total() <= caps.run_tokens, "seed {seed}");
             bill += *spend;
         }
-        let (tokens, usd) = (account.spent.usage.total(), account.spent.usd);
+        let (tokens, usd) = (account.spent.tokens(), account.spent.usd());
         assert!(bill.usage.total() <= tokens && Some(tokens) <= caps.campaign_tokens, "seed {seed}");
         assert!(bill.usd <= usd && Some(usd) <= caps.campaign_usd.min(caps.daily_usd), "seed {seed}");
         assert_eq!(account.reserved, Default::default(), "seed {seed}");
