@@ -227,7 +227,9 @@ impl Core {
         }
         self.state.works.remove(name);
         self.ledger.campaigns.remove(name);
-        self.turns.remove(name);
+        self.permit_turns.forget(name);
+        self.slot_turns.forget(name);
+        self.finished.remove(name);
         Ok(())
     }
 

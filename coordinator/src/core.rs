@@ -23,6 +23,7 @@ use crate::{
     publish::{self, Publishing},
     review::Reviews,
     state::{Batch, Campaign, State, Stored, Task, TaskKey},
+    turns::Turns,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -92,8 +93,8 @@ pub struct Core {
     pub sightings: HashMap<RunId, Sighting>,
     pub gates: HashMap<String, Gate>,
     pub waiters: Vec<Waiter>,
-    /// For each campaign, how recently it got a permit.
-    pub turns: HashMap<Name, u64>,
+    pub permit_turns: Turns,
+    pub slot_turns: Turns,
     pub revision: u64,
     /// Something happened that may let a task start.
     pub reschedule: bool,
@@ -127,7 +128,8 @@ impl Core {
             workers: BTreeMap::new(),
             sightings: HashMap::new(),
             waiters: Vec::new(),
-            turns: HashMap::new(),
+            permit_turns: Turns::default(),
+            slot_turns: Turns::default(),
             reschedule: true,
             finished: HashSet::new(),
             swept_at: now.uptime,

@@ -22,6 +22,7 @@ mod schedule;
 mod service;
 mod state;
 mod table;
+mod turns;
 mod views;
 mod webhooks;
 

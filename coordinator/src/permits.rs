@@ -34,7 +34,7 @@ impl Core {
     pub fn want_permit(&mut self, ask: WantPermit, from: String) {
         let (campaign, model) = match self.screen(&ask) {
             Ok(names) => names,
-            Err(decision) => return self.decide(from, decision),
+            Err(decision) => return self.decide(Some(from), decision),
         };
         let now = self.now.uptime;
         match self.waiters.iter_mut().find(|waiter| waiter.ask.run == ask.run && waiter.ask.call == ask.call) {
@@ -101,23 +101,26 @@ impl Core {
 
     pub fn grant(&mut self) {
         let mut waiters = std::mem::take(&mut self.waiters);
-        let mut passed_over = Vec::new();
+        // A campaign's later calls to a model do not overtake one that has to wait.
+        let mut passed_over: Vec<(Name, String)> = Vec::new();
         loop {
-            let ready = |waiter: &Waiter| waiter.reply_to.is_some() && self.gates[&waiter.model].is_open();
-            let candidates = waiters.iter().enumerate().filter(|(_, waiter)| ready(waiter));
-            let candidates =
-                candidates.filter(|(_, it)| !passed_over.contains(&(it.campaign.clone(), it.model.clone())));
-            let Some((index, _)) = candidates.min_by_key(|(_, waiter)| self.turns.get(&waiter.campaign)) else { break };
-            match self.try_grant(&waiters[index]) {
-                Some(decision) => {
-                    waiters.remove(index).reply_to.into_iter().for_each(|to| self.decide(to, decision.clone()))
-                }
-                None => passed_over.push((waiters[index].campaign.clone(), waiters[index].model.clone())),
+            let is_ready = |waiter: &Waiter| {
+                waiter.reply_to.is_some()
+                    && self.gates[&waiter.model].is_open()
+                    && !passed_over.iter().any(|(name, model)| *name == waiter.campaign && *model == waiter.model)
+            };
+            let ready = waiters.iter().enumerate().filter(|(_, waiter)| is_ready(waiter));
+            let Some((index, waiter)) = ready.min_by_key(|(_, it)| self.permit_turns.place(&it.campaign)) else {
+                break;
+            };
+            match self.try_grant(waiter) {
+                Some(decision) => self.decide(waiters.remove(index).reply_to, decision),
+                None => passed_over.push((waiter.campaign.clone(), waiter.model.clone())),
             }
         }
         let now = self.now.uptime;
         for waiter in waiters.iter_mut().filter(|waiter| now - waiter.asked_at >= ANSWER_WITHIN) {
-            waiter.reply_to.take().into_iter().for_each(|to| self.decide(to, Decision::Wait));
+            self.decide(waiter.reply_to.take(), Decision::Wait);
         }
         waiters.retain(|waiter| now - waiter.asked_at < PLACE_KEPT);
         self.waiters = waiters;
@@ -140,8 +143,7 @@ impl Core {
         });
         let pause = match reserved {
             Ok(output) => {
-                let turn = self.turns.values().max().map_or(0, |turn| turn + 1);
-                self.turns.insert(campaign.clone(), turn);
+                self.permit_turns.give(campaign);
                 metrics::permit_granted(model, self.now.uptime - *since);
                 return Some(self.permit(ask, output));
             }
@@ -166,8 +168,8 @@ impl Core {
         Some(Decision::Yield)
     }
 
-    fn decide(&mut self, to: String, decision: Decision) {
-        self.answers.push(Answer { to, body: encode::<WantPermit>(decision) });
+    fn decide(&mut self, to: Option<String>, decision: Decision) {
+        self.answers.extend(to.map(|to| Answer { to, body: encode::<WantPermit>(decision) }));
     }
 
     /// Gives the number of calls in a row that the model has rejected.

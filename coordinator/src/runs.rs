@@ -9,7 +9,7 @@ use muster_proto::{
         Assignment, Charge, Claim, Claimed, Earlier, Finish, Heartbeat, Hold, Leave, Orders, Outcome, Pin, Queued,
         Signal,
     },
-    status::{Cause, Pause, Reason},
+    status::{Cause, Reason},
 };
 
 use crate::{
@@ -27,6 +27,13 @@ pub fn retry_wait(earlier_retries: usize) -> Duration {
 }
 
 impl Core {
+    pub fn open_run(&mut self, run: Run) -> RunId {
+        let id = RunId::generate();
+        self.ledger.open_run(&run.task.0, id.clone());
+        self.state.runs.insert(id.clone(), run);
+        id
+    }
+
     pub fn claim(&mut self, Claim { queued, worker, delivery }: Claim) -> Claimed {
         let Some(run) = self.state.runs.get(&queued.run).filter(|run| run.ticket == queued.ticket) else {
             return Claimed::Stale;
@@ -203,24 +210,6 @@ impl Core {
             let now = self.now.wall;
             self.change_campaign(name, |campaign| campaign.active_at = now);
             self.announce_campaign("campaign.finished", name);
-        }
-    }
-
-    fn judge_baselines(&mut self, name: &Name) {
-        let tasks = || self.state.tasks_of(name).map(|(_, task)| task);
-        let failed =
-            tasks().filter(|task| task.failure().is_some_and(|it| it.reason == Reason::BaselineFailed)).count();
-        // A failing baseline ends its run soonest, so the runs under way count as passing.
-        let passed = tasks().filter(|task| task.end.as_ref().is_some_and(|end| end.outcome.baseline_passed)).count();
-        let waiting = self.state.tasks_of(name).filter(|(key, task)| task.run.is_none() && self.is_scanned(key));
-        let under_way = self.state.runs_of(name).count() + waiting.count();
-        if failed >= 3 && failed > passed + under_way && !self.state.campaigns[name].baselines_accepted {
-            let message = format!(
-                "`baseline` failed in {failed} of {} repositories, which points at the image or at `setup`. \
-                 Mend the campaign, or run it again as it is to go on.",
-                failed + passed
-            );
-            self.pause(name, Pause::new(Cause::Baselines, message));
         }
     }
 

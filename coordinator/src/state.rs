@@ -227,8 +227,8 @@ impl Rollout {
 }
 
 impl Run {
-    pub fn new(task: TaskKey, distils: bool) -> Self {
-        Self { task, ticket: 0, epoch: 0, place: Place::Parked, block: None, verdict: None, distils }
+    pub fn new(task: TaskKey) -> Self {
+        Self { task, ticket: 0, epoch: 0, place: Place::Parked, block: None, verdict: None, distils: false }
     }
 }
 
@@ -256,7 +256,7 @@ impl State {
     }
 
     /// A campaign's listed tasks, in order.
-    pub fn tasks_of(&self, name: &Name) -> impl Iterator<Item = (&TaskKey, &Task)> {
+    pub fn tasks_of(&self, name: &Name) -> impl DoubleEndedIterator<Item = (&TaskKey, &Task)> {
         self.all_tasks_of(name).filter(|(_, task)| task.listed)
     }
 

@@ -44,7 +44,11 @@ impl Core {
 
     /// Whether every task has ended, or waits for a person or for one that failed.
     pub fn is_over(&self, name: &Name) -> bool {
-        self.state.tasks_of(name).all(|(_, task)| task.end.is_some() || self.status(name, task) == Status::Blocked)
+        // Tasks start in order, so one that is open is found soonest from the end.
+        self.state
+            .tasks_of(name)
+            .rev()
+            .all(|(_, task)| task.end.is_some() || self.status(name, task) == Status::Blocked)
     }
 
     pub fn campaign_view(&self, name: &Name) -> Result<api::Campaign, Refusal> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use muster_proto::{
-    ids::{Name, RunId},
+    ids::Name,
     learn::{Case, Distil, RecipeState},
     status::Status,
 };
@@ -149,7 +149,7 @@ impl Core {
         };
         let attempt = Attempt {
             number: self.tracks_of(&key.0).map(|(_, track)| track.attempts.len() as u32).sum::<u32>() + 1,
-            run: RunId::generate(),
+            run: self.open_run(Run { distils: true, ..Run::new(examples[0].clone()) }),
             script: String::new(),
             state: RecipeState::Trial,
             why: String::new(),
@@ -158,8 +158,6 @@ impl Core {
             finished_at: None,
             spent: Bill::default(),
         };
-        self.ledger.open_run(&key.0, attempt.run.clone());
-        self.state.runs.insert(attempt.run.clone(), Run::new(examples[0].clone(), true));
         fresh.iter().for_each(|task| self.learning.notes.or_default(task).is_used = true);
         let track = self.learning.tracks.or_default(key);
         (track.distil, track.seeded, track.stopped) = (Some(distil), 0, None);

@@ -1,4 +1,4 @@
-//! What holds a campaign back before it has done harm or spent much: its waves, and too many failures.
+//! What holds a campaign back before it has done harm or spent much: its waves, its baselines and its failures.
 
 use std::collections::BTreeMap;
 
@@ -87,10 +87,33 @@ impl Core {
         }
     }
 
+    pub fn judge_baselines(&mut self, name: &Name) {
+        if self.state.campaigns[name].baselines_accepted {
+            return;
+        }
+        let tasks = || self.state.tasks_of(name).map(|(_, task)| task);
+        let failed =
+            tasks().filter(|task| task.failure().is_some_and(|it| it.reason == Reason::BaselineFailed)).count();
+        // A failing baseline ends its run soonest, so the runs under way count as passing.
+        let passed = tasks().filter(|task| task.end.as_ref().is_some_and(|end| end.outcome.baseline_passed)).count();
+        let waiting = self.state.tasks_of(name).filter(|(key, task)| task.run.is_none() && self.is_scanned(key));
+        let under_way = self.state.runs_of(name).count() + waiting.count();
+        if failed >= 3 && failed > passed + under_way {
+            let message = format!(
+                "`baseline` failed in {failed} of {} repositories, which points at the image or at `setup`. \
+                 Mend the campaign, or run it again as it is to go on.",
+                failed + passed
+            );
+            self.pause(name, Pause::new(Cause::Baselines, message));
+        }
+    }
+
     /// How many more tasks may start in this wave. When it is over, the next begins or the campaign pauses.
     pub fn room_in_wave(&mut self, name: &Name) -> usize {
         let campaign = &self.state.campaigns[name];
-        let Some(waves) = &campaign.waves else { return usize::MAX };
+        // The last wave has no limit, and holds most of the tasks, so it is spared the count.
+        let waves = campaign.waves.as_ref().filter(|waves| campaign.rollout.wave < waves.percent.len());
+        let Some(waves) = waves else { return usize::MAX };
         let tally = self.tally(name);
         let Some(limit) = waves.limit(campaign.rollout.wave, tally.applicable()) else { return usize::MAX };
         let room = limit.saturating_sub(tally.ended + tally.blocked + tally.under_way);

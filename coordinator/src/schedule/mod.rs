@@ -15,10 +15,10 @@ use crate::{
     state::{Place, Run, Task, TaskKey},
 };
 
+/// What one campaign could start now.
 struct Line {
+    campaign: Name,
     active: usize,
-    /// Between two campaigns with equally many runs, the one that has started fewer goes first.
-    started: usize,
     /// A run that was handed back, or none for a task that has yet to get one.
     next: VecDeque<(TaskKey, Option<RunId>)>,
 }
@@ -29,6 +29,7 @@ impl Core {
         workers.map(|worker| if worker.draining || worker.fault.is_some() { worker.busy } else { worker.slots }).sum()
     }
 
+    /// Each free slot goes to the campaign with the fewest runs. Those with equally many take turns.
     pub fn dispatch(&mut self) {
         let free =
             self.slots().saturating_sub(self.state.runs.values().filter(|run| run.place != Place::Parked).count());
@@ -41,9 +42,12 @@ impl Core {
         let mut lines: Vec<Line> = names.iter().filter_map(|name| self.line(name, free)).collect();
         for _ in 0..free {
             let waiting = lines.iter_mut().filter(|line| !line.next.is_empty());
-            let Some(line) = waiting.min_by_key(|line| (line.active, line.started)) else { break };
-            (line.active, line.started) = (line.active + 1, line.started + 1);
-            line.next.pop_front().into_iter().for_each(|(key, run)| self.queue(key, run));
+            let first = waiting.min_by_key(|line| (line.active, self.slot_turns.place(&line.campaign)));
+            let Some(line) = first else { break };
+            let Some((key, run)) = line.next.pop_front() else { break };
+            line.active += 1;
+            self.slot_turns.give(&line.campaign);
+            self.queue(key, run);
         }
     }
 
@@ -66,8 +70,8 @@ impl Core {
         let parked = parked.iter().map(|(id, run)| (run.task.clone(), Some((*id).clone())));
         let next = parked.chain(self.startable(name).take(room).map(|key| (key.clone(), None)));
         Some(Line {
+            campaign: name.clone(),
             active: active.len(),
-            started: self.state.tasks_of(name).take_while(|(_, task)| task.run.is_some()).take(1000).count(),
             next: next.take(most.min(affordable.saturating_sub(active.len()))).collect(),
         })
     }
@@ -84,18 +88,14 @@ impl Core {
     }
 
     fn queue(&mut self, key: TaskKey, run: Option<RunId>) {
-        let id = run.unwrap_or_else(|| self.open_run(key));
+        let id = run.unwrap_or_else(|| {
+            let id = self.open_run(Run::new(key.clone()));
+            self.change_task(&key, |task| task.run = Some(id.clone()));
+            id
+        });
         let Some(run) = self.state.runs.get_mut(&id) else { return };
         (run.ticket, run.place) = (run.ticket + 1, Place::Queued);
         self.to_queue.push(Queued { run: id.clone(), ticket: run.ticket });
         self.sightings.insert(id, Sighting { at: self.now.uptime, verifying: false });
-    }
-
-    fn open_run(&mut self, key: TaskKey) -> RunId {
-        let id = RunId::generate();
-        self.ledger.open_run(&key.0, id.clone());
-        self.change_task(&key, |task| task.run = Some(id.clone()));
-        self.state.runs.insert(id.clone(), Run::new(key, false));
-        id
     }
 }
