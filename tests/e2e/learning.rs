@@ -1,5 +1,7 @@
 //! Recipes: admitted, turned down, withdrawn, and written across a crash.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use muster_testkit::{Call, Fleet, Model, PYTHON, Project, Reply, assert_has, project::short_name, wait_until};
 use serde_json::{Value, json};
 
@@ -167,12 +169,10 @@ fn harm_that_only_an_audit_can_see_withdraws_the_recipe_and_redoes_its_results()
 #[test]
 fn a_recipes_part_is_audited_before_the_agent_finishes_it_and_a_judges_slip_withdraws_nothing() {
     let project = repos(9, |number| if number == 8 { "old(1)\\nkeep\\nlegacy.old" } else { "old(1)" });
-    let asked = std::sync::atomic::AtomicUsize::new(0);
+    let asked = AtomicUsize::new(0);
     let model = Model::start(move |call| match call.step {
         _ if offers(call, "submit_recipe") => submit(&format!("{CALLS_ONLY}\nsed -i /keep/d *.py")),
-        _ if offers(call, "verdict") && asked.fetch_add(1, std::sync::atomic::Ordering::Relaxed) == 0 => {
-            Reply::text("Fine.")
-        }
+        _ if offers(call, "verdict") && asked.fetch_add(1, Ordering::Relaxed) == 0 => Reply::text("Fine."),
         _ if offers(call, "verdict") => verdict(call),
         0 => Reply::shell(FIX),
         _ => Reply::done(),
@@ -242,6 +242,22 @@ fn a_crash_while_a_recipe_is_written_loses_one_call_at_most() {
     );
     assert_eq!(model.count(), 9);
     assert_all_right(&fleet.project);
+}
+
+#[test]
+fn a_recipe_that_the_provider_interrupts_is_written_again_from_the_same_examples() {
+    let asked = AtomicUsize::new(0);
+    // Five broken streams in a row fail a run.
+    let model = model(move |_| Reply { breaks_off: asked.fetch_add(1, Ordering::Relaxed) < 5, ..submit(CALLS_ONLY) });
+    let project = repos(10, |_| "old(1)");
+    learn(&project, &model, json!({}));
+    project.run().exits(0);
+    assert_eq!(
+        [recipes(&project, "state"), recipes(&project, "solved")],
+        [json!(["rejected", "admitted"]), json!([0, 7])]
+    );
+    assert_has(recipes(&project, "why")[0].as_str().unwrap(), "model_failed");
+    assert_eq!(made_by(&project, "agent").len(), 3);
 }
 
 #[test]

@@ -14,6 +14,7 @@ use muster_proto::{
 };
 use serde::{Deserialize, Serialize};
 
+use self::results::Ending;
 use crate::{
     core::Core,
     ledger::Bill,
@@ -53,6 +54,8 @@ struct Attempt {
     why: String,
     /// It has agreed with the agent, or passed the judge, on a repository that it was not written from.
     is_confirmed: bool,
+    /// Its run was cut short by the infrastructure or by a change of tasks, which says nothing of what can be learned.
+    is_interrupted: bool,
     /// How many tasks waited for it.
     offered_to: usize,
     finished_at: Option<Timestamp>,
@@ -65,11 +68,21 @@ pub struct Note {
     /// The last recipe that was not enough.
     tried: u32,
     with_agent: bool,
-    /// A recipe has been written from its patch.
-    is_used: bool,
+    /// The recipe that was written from its patch.
+    used_for: Option<u32>,
 }
 
 impl Track {
+    /// The attempts that were not interrupted.
+    fn whole(&self) -> impl DoubleEndedIterator<Item = &Attempt> {
+        self.attempts.iter().filter(|attempt| !attempt.is_interrupted)
+    }
+
+    /// The run that is writing a recipe now.
+    fn distilling(&self) -> Option<&RunId> {
+        self.attempts.last().filter(|_| self.distil.is_some()).map(|attempt| &attempt.run)
+    }
+
     fn admitted(&self) -> impl Iterator<Item = &Attempt> {
         self.attempts.iter().filter(|attempt| attempt.state == RecipeState::Admitted)
     }
@@ -139,7 +152,7 @@ impl Core {
     /// The campaign is about to be deleted.
     pub fn forget_learning(&mut self, name: &Name) {
         for track in self.tracks_of(name).map(|(key, _)| key.clone()).collect::<Vec<_>>() {
-            self.end_distilling(&track, Err("the campaign was deleted".into()));
+            self.end_distilling(&track, Ending::Interrupted("the campaign was deleted".into()));
             self.learning.tracks.remove(&track);
         }
         self.state.all_tasks_of(name).for_each(|(key, _)| drop(self.learning.notes.remove(key)));

@@ -4,11 +4,11 @@ use muster_proto::{
     ids::{Name, RunId},
     learn::{Fit, Learned, RecipeState, Trial},
     message::Outcome,
-    status::Status,
+    status::{Failure, Status},
     text::{headline, shorten},
 };
 
-use super::{Note, Track, TrackKey, sketch::likeness};
+use super::{Attempt, Note, Track, TrackKey, sketch::likeness};
 use crate::{
     campaigns::Base,
     core::Core,
@@ -17,26 +17,37 @@ use crate::{
 
 const MOST_LESSONS: usize = 5;
 
+/// How a distilling run ended.
+pub(super) enum Ending {
+    Wrote { script: String, trials: Vec<Trial> },
+    Failed(String),
+    Interrupted(String),
+}
+
+impl Ending {
+    fn of(outcome: &Outcome) -> Self {
+        if let Some(Learned::Recipe { script, trials }) = &outcome.learned {
+            return Self::Wrote { script: script.clone(), trials: trials.clone() };
+        }
+        let Some(Failure { reason, detail }) = &outcome.failure else { return Self::Failed(String::new()) };
+        let why = shorten(&format!("{reason}: {detail}"), 1000);
+        if reason.is_infrastructure() { Self::Interrupted(why) } else { Self::Failed(why) }
+    }
+}
+
 impl Core {
     /// Whether that was all: the run's end is not its task's result.
     pub fn learn_from(&mut self, run: &RunId, outcome: &Outcome) -> bool {
         let key = self.state.runs[run].task.clone();
         if self.state.runs[run].distils {
-            let written = match (&outcome.learned, &outcome.failure) {
-                (Some(Learned::Recipe { script, trials }), _) => Ok((script.clone(), trials.clone())),
-                (_, failure) => {
-                    Err(failure.as_ref().map_or(String::new(), |it| format!("{}: {}", it.reason, it.detail)))
-                }
-            };
-            let track =
-                self.tracks_of(&key.0).find(|(_, track)| track.attempts.last().is_some_and(|it| it.run == *run));
-            track
-                .map(|(key, _)| key.clone())
-                .into_iter()
-                .for_each(|track| self.end_distilling(&track, written.clone()));
+            let track = self.tracks_of(&key.0).find(|(_, track)| track.distilling() == Some(run));
+            if let Some(track) = track.map(|(key, _)| key.clone()) {
+                self.end_distilling(&track, Ending::of(outcome));
+            }
             return true;
         }
         let recipes = outcome.made.as_ref().map_or(&[][..], |made| &made.recipes);
+        let is_withdrawn = |it: &Attempt| it.state == RecipeState::Withdrawn && recipes.contains(&it.number);
         match &outcome.learned {
             Some(Learned::Waits { sketch, tried }) => {
                 self.retire_run(&key);
@@ -49,12 +60,7 @@ impl Core {
                 // The agent's patch here is the example that the next recipe most needs.
                 self.learning.notes.or_default(&key).with_agent = true;
             }
-            _ if self
-                .attempts_of(&key.0)
-                .any(|it| it.state == RecipeState::Withdrawn && recipes.contains(&it.number)) =>
-            {
-                self.restart(&key, Base::Pinned);
-            }
+            _ if self.attempts_of(&key.0).any(is_withdrawn) => self.restart(&key, Base::Pinned),
             _ => {
                 self.note_result(&key, outcome);
                 return false;
@@ -76,25 +82,31 @@ impl Core {
         }
     }
 
-    pub(super) fn end_distilling(&mut self, key: &TrackKey, written: Result<(String, Vec<Trial>), String>) {
-        let running = self.learning.tracks.get(key).filter(|track| track.distil.is_some());
-        let Some(run) = running.and_then(|track| track.attempts.last()).map(|attempt| attempt.run.clone()) else {
-            return;
-        };
+    pub(super) fn end_distilling(&mut self, key: &TrackKey, ending: Ending) {
+        let Some(run) = self.learning.tracks.get(key).and_then(Track::distilling).cloned() else { return };
         let spent = self.close_run(&run);
         let track = self.learning.tracks.or_default(key);
         track.distil = None;
         let Some(attempt) = track.attempts.last_mut() else { return };
         (attempt.spent, attempt.finished_at) = (spent, Some(self.now.wall));
-        (attempt.state, attempt.why) = match written {
-            Ok((script, trials)) => {
-                (attempt.script, attempt.is_confirmed) =
-                    (script, trials.iter().any(|trial| trial.result == Fit::Agrees));
+        attempt.is_interrupted = matches!(ending, Ending::Interrupted(_));
+        (attempt.state, attempt.why) = match ending {
+            Ending::Wrote { script, trials } => {
+                attempt.script = script;
+                attempt.is_confirmed = trials.iter().any(|trial| trial.result == Fit::Agrees);
                 judge(&trials)
             }
-            Err(why) => (RecipeState::Rejected, shorten(&why, 1000)),
+            Ending::Failed(why) | Ending::Interrupted(why) => (RecipeState::Rejected, why),
         };
         let what = format!("{} recipe {}: {}", attempt.state, attempt.number, headline(&attempt.why, 200));
+        if attempt.is_interrupted {
+            // Its examples serve the next attempt.
+            let notes = self.learning.notes.range(keys_of(&key.0));
+            let examples = notes.filter(|(_, note)| note.used_for == Some(attempt.number));
+            for task in examples.map(|(task, _)| task.clone()).collect::<Vec<_>>() {
+                self.learning.notes.or_default(&task).used_for = None;
+            }
+        }
         self.record(&key.0, "muster", what);
         self.reschedule = true;
     }
@@ -102,16 +114,14 @@ impl Core {
     /// Stops a distilling run whose campaign no longer has a use for it.
     pub fn review_distilling(&mut self, name: &Name) {
         let is_idle = |(key, track): &(&TrackKey, &Track)| {
-            let run =
-                track.attempts.last().filter(|_| track.distil.is_some()).and_then(|it| self.state.runs.get(&it.run));
-            run.is_some_and(|run| {
+            track.distilling().and_then(|run| self.state.runs.get(run)).is_some_and(|run| {
                 let is_open = |(_, task): (_, &Task)| task.end.is_none() && task.profile == track.profile;
                 let stands = self.state.tasks[&run.task].listed && self.state.tasks[&run.task].end.is_some();
                 !stands || self.track_key(&run.task).as_ref() != Some(key) || !self.state.tasks_of(name).any(is_open)
             })
         };
         for key in self.tracks_of(name).filter(is_idle).map(|(key, _)| key.clone()).collect::<Vec<_>>() {
-            self.end_distilling(&key, Err("its tasks changed while it was being written".into()));
+            self.end_distilling(&key, Ending::Interrupted("its tasks changed while it was being written".into()));
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use muster_proto::{
     ids::Name,
     learn::{Case, Distil, RecipeState},
@@ -12,11 +13,14 @@ use super::{Attempt, Track, TrackKey, sketch::Crowd};
 use crate::{
     core::Core,
     ledger::Bill,
+    runs::retry_wait,
     state::{Run, TaskKey},
 };
 
 const MOST_ATTEMPTS: usize = 16;
 const MOST_MISSES: usize = 3;
+/// In a row.
+const MOST_INTERRUPTIONS: usize = 3;
 /// Each is run again for each script that the model submits.
 const MOST_EXAMPLES: usize = 6;
 /// Tasks that wait, on which a recipe is tried besides the example that is held out.
@@ -33,6 +37,20 @@ struct Round {
     agent_tokens: u64,
 }
 
+impl Track {
+    fn interruptions_in_a_row(&self) -> usize {
+        self.attempts.iter().rev().take_while(|attempt| attempt.is_interrupted).count()
+    }
+
+    /// No recipe is being written, and the wait after an interruption is over.
+    fn is_ready(&self, now: Timestamp) -> bool {
+        match (self.attempts.last().and_then(|attempt| attempt.finished_at), self.interruptions_in_a_row()) {
+            (Some(ended), count @ 1..MOST_INTERRUPTIONS) => now >= ended + retry_wait(count - 1),
+            _ => self.distil.is_none(),
+        }
+    }
+}
+
 impl Core {
     pub fn advance_learning(&mut self, name: &Name) {
         let mut rounds: BTreeMap<Option<usize>, Round> = BTreeMap::new();
@@ -41,7 +59,7 @@ impl Core {
             let round = rounds.entry(task.profile).or_default();
             match (self.status(name, task), &task.end) {
                 (Status::Success, Some(end)) if end.outcome.made.as_ref().is_some_and(|made| made.by_agent) => {
-                    let is_used = self.learning.notes.get(key).is_some_and(|note| note.is_used);
+                    let is_used = self.learning.notes.get(key).is_some_and(|note| note.used_for.is_some());
                     if is_used { &mut round.used } else { &mut round.fresh }.push(key.clone());
                     round.agent_tokens += end.spent.tokens();
                 }
@@ -53,7 +71,7 @@ impl Core {
         }
         for (profile, round) in rounds.into_iter().filter(|(_, round)| !is_scanning && !round.is_busy) {
             let Some(key) = round.waiting.first().and_then(|task| self.track_key(task)) else { continue };
-            if self.learning.tracks.get(&key).is_none_or(|track| track.distil.is_none()) {
+            if self.learning.tracks.get(&key).is_none_or(|track| track.is_ready(self.now.wall)) {
                 self.learning.tracks.or_default(&key).profile = profile;
                 self.next_round(&key, round);
             }
@@ -61,9 +79,8 @@ impl Core {
     }
 
     fn next_round(&mut self, key: &TrackKey, round: Round) {
-        let (track, first) =
-            (&self.learning.tracks[key], self.state.campaigns[&key.0].learn.as_ref().map_or(0, |it| it.examples));
-        let wanted = match track.attempts.last().map(|attempt| attempt.state) {
+        let first = self.state.campaigns[&key.0].learn.as_ref().map_or(0, |learn| learn.examples);
+        let wanted = match self.learning.tracks[key].whole().next_back().map(|attempt| attempt.state) {
             None => first,
             Some(RecipeState::Admitted) => first.min(3),
             Some(_) => 2,
@@ -92,20 +109,22 @@ impl Core {
 
     /// Another recipe pays if the agent's runs that it should save cost more than writing it.
     fn reason_to_stop(&self, key: &TrackKey, round: &Round, wanted: usize, missing: usize) -> Option<String> {
-        let Track { attempts, seeded, .. } = &self.learning.tracks[key];
-        let misses = attempts.iter().rev().take_while(|attempt| attempt.state != RecipeState::Admitted).count();
-        let last_admitted = attempts.iter().rfind(|attempt| attempt.state == RecipeState::Admitted);
+        let track = &self.learning.tracks[key];
+        let (attempts, seeded) = (track.whole().count(), track.seeded);
+        let misses = track.whole().rev().take_while(|attempt| attempt.state != RecipeState::Admitted).count();
+        let last_admitted = track.admitted().last();
         let hit_rate = last_admitted.map_or(0.5, |attempt| {
             (self.solved_by(&key.0, attempt.number) as f64 / attempt.offered_to.max(1) as f64).min(0.5)
         });
         let a_run = round.agent_tokens as f64 / (round.fresh.len() + round.used.len()).max(1) as f64;
-        let written: u64 = attempts.iter().map(|attempt| attempt.spent.tokens()).sum();
-        let runs_to_write =
-            if written > 0 && a_run > 0.0 { written as f64 / attempts.len() as f64 / a_run } else { 2.0 };
+        let written: u64 = track.whole().map(|attempt| attempt.spent.tokens()).sum();
+        let runs_to_write = if written > 0 && a_run > 0.0 { written as f64 / attempts as f64 / a_run } else { 2.0 };
         let left = round.waiting.len().saturating_sub(missing);
-        if misses >= MOST_MISSES || attempts.len() >= MOST_ATTEMPTS {
-            Some(format!("{} recipes were written, and the last {misses} did not hold", attempts.len()))
-        } else if missing > 0 && *seeded >= wanted * 3 {
+        if track.interruptions_in_a_row() >= MOST_INTERRUPTIONS {
+            Some(format!("writing a recipe was interrupted {MOST_INTERRUPTIONS} times in a row"))
+        } else if misses >= MOST_MISSES || track.attempts.len() >= MOST_ATTEMPTS {
+            Some(format!("{attempts} recipes were written, and the last {misses} did not hold"))
+        } else if missing > 0 && seeded >= wanted * 3 {
             Some(format!("the agent solved only {} of {seeded} examples", round.fresh.len()))
         } else if left as f64 * hit_rate * 0.75_f64.powi(misses as i32) <= runs_to_write {
             Some(format!("with {} tasks left, another recipe would not pay", round.waiting.len()))
@@ -122,7 +141,7 @@ impl Core {
         let mut examples = pick(&fresh, MOST_EXAMPLES + 1);
         let held_out: Vec<TaskKey> = examples.drain(..1).collect();
         let track = &self.learning.tracks[key];
-        let turned_down = track.attempts.last().filter(|attempt| attempt.state != RecipeState::Admitted);
+        let turned_down = track.whole().next_back().filter(|attempt| attempt.state != RecipeState::Admitted);
         let mut earlier = pick(&used, MOST_EXAMPLES);
         if turned_down.is_some() {
             examples.extend(earlier.drain(..earlier.len().min(MOST_EXAMPLES - examples.len())));
@@ -154,11 +173,12 @@ impl Core {
             state: RecipeState::Trial,
             why: String::new(),
             is_confirmed: false,
+            is_interrupted: false,
             offered_to: waiting.len(),
             finished_at: None,
             spent: Bill::default(),
         };
-        fresh.iter().for_each(|task| self.learning.notes.or_default(task).is_used = true);
+        fresh.iter().for_each(|task| self.learning.notes.or_default(task).used_for = Some(attempt.number));
         let track = self.learning.tracks.or_default(key);
         (track.distil, track.seeded, track.stopped) = (Some(distil), 0, None);
         track.attempts.push(attempt);
