@@ -2,7 +2,12 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use muster_testkit::{Call, Fleet, Model, PYTHON, Project, Reply, assert_has, project::short_name, wait_until};
+use muster_testkit::{
+    Call, Fleet, Model, PYTHON, Project, Reply, assert_has,
+    forge::{Forge, Kind},
+    project::short_name,
+    wait_until,
+};
 use serde_json::{Value, json};
 
 use crate::use_agent;
@@ -164,6 +169,24 @@ fn harm_that_only_an_audit_can_see_withdraws_the_recipe_and_redoes_its_results()
     assert_eq!(recipes(&project, "solved")[0], 0);
     assert_eq!(project.sh("ls muster-out/c/recipes"), "2\nrun\n");
     assert_all_right(&project);
+}
+
+#[test]
+fn withdrawing_a_recipe_names_the_pull_requests_that_it_had_a_part_in() {
+    let (mut project, forge) = (Project::default(), Forge::start(Kind::Github));
+    let model = model(|_| submit(&format!("{CALLS_ONLY}\nsed -i /keep/d *.py")));
+    (0..9).for_each(|number| forge.repo(&format!("r{number:02}"), &[], "echo 'old(1)' > m.py"));
+    learn(&project, &model, json!({"repos": [{"forge": "work", "org": forge.org}], "learn": {"audit": 1}}));
+    project.write("muster.toml", format!("{}{}token_env = 'FORGE_TOKEN'", model.config(), forge.config()));
+    project.env.insert("FORGE_TOKEN".into(), forge.token.clone());
+    project.run().exits(0);
+    let name = made_by(&project, "recipe").remove(0);
+    project.muster(&format!("publish c {}", project.task(&name)["task_id"].as_str().unwrap())).exits(0);
+
+    forge.repo("r09", &[], "echo 'old(1)' > m.py; echo keep >> m.py");
+    project.run();
+    let url = project.task(&name)["pull_request"]["url"].as_str().unwrap().to_owned();
+    assert_has(&project.summary()["campaign"]["history"].to_string(), &format!("recipe's changes: {url} (open)\""));
 }
 
 #[test]

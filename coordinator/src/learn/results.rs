@@ -4,6 +4,7 @@ use muster_proto::{
     ids::{Name, RunId},
     learn::{Fit, Learned, RecipeState, Trial},
     message::Outcome,
+    pull::PullState,
     status::{Failure, Status},
     text::{headline, shorten},
 };
@@ -147,7 +148,22 @@ impl Core {
             "muster",
             format!("withdrew recipe {recipes:?}, and redoes {}: {}", self.describe(&tainted), headline(&why, 200)),
         );
+        self.name_pull_requests(name, &tainted);
         self.review_distilling(name);
+    }
+
+    /// What a withdrawn recipe did may be on a forge already, where only a person can judge it.
+    fn name_pull_requests(&mut self, name: &Name, tasks: &[TaskKey]) {
+        let pulls = tasks.iter().filter_map(|key| self.pull_view(key)).filter(|pull| pull.state != PullState::Closed);
+        let named: Vec<String> = pulls.filter_map(|pull| Some(format!("{} ({})", pull.url?, pull.state))).collect();
+        if !named.is_empty() {
+            let list = shorten(&named.join(", "), 4000);
+            self.record(
+                name,
+                "muster",
+                format!("found pull requests that may hold the withdrawn recipe's changes: {list}"),
+            );
+        }
     }
 
     pub(super) fn nearest_example(&self, key: &TaskKey, track: &Track) -> Option<RunId> {
