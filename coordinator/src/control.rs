@@ -12,7 +12,7 @@ use muster_proto::{
 
 use crate::{
     campaigns::Base,
-    core::{Core, Mode, Refusal},
+    core::{Core, Mode, Refusal, day_of},
     state::{Place, Task, TaskKey},
 };
 
@@ -176,18 +176,7 @@ impl Core {
         eligible: impl Fn(Status) -> bool,
     ) -> Result<Vec<TaskKey>, Refusal> {
         self.campaign(name)?;
-        let asked: HashSet<&str> = which.tasks.iter().map(|text| text.trim_end_matches('/')).collect();
-        let (mut named, mut unmatched) = (HashSet::new(), asked.clone());
-        for (key, task) in self.state.tasks_of(name).take_while(|_| !asked.is_empty()) {
-            for alias in task.repo.aliases().into_iter().chain([task.id.to_string()]).filter(|it| asked.contains(&**it))
-            {
-                named.insert(key.1);
-                unmatched.remove(&*alias);
-            }
-        }
-        if let Some(text) = unmatched.iter().next() {
-            return Err(Refusal::NotFound(format!("task {text:?} in `{name}`")));
-        }
+        let named = self.places_named(name, &which.tasks)?;
         let wanted = |(key, task): &(&TaskKey, &Task)| {
             let status = self.status(name, task);
             eligible(status)
@@ -197,6 +186,27 @@ impl Core {
                     || task.failure().is_some_and(|failure| which.reasons.contains(&failure.reason)))
         };
         Ok(self.state.tasks_of(name).filter(wanted).map(|(key, _)| key.clone()).collect())
+    }
+
+    /// Each of `names` must be the id or the repository of some task.
+    fn places_named(&self, campaign: &Name, names: &[String]) -> Result<HashSet<u32>, Refusal> {
+        let mut places = HashSet::new();
+        if names.is_empty() {
+            return Ok(places);
+        }
+        let asked: HashSet<&str> = names.iter().map(|text| text.trim_end_matches('/')).collect();
+        let mut unmatched = asked.clone();
+        for (key, task) in self.state.tasks_of(campaign) {
+            let aliases = task.repo.aliases().into_iter().chain([task.id.to_string()]);
+            for alias in aliases.filter(|alias| asked.contains(&**alias)) {
+                places.insert(key.1);
+                unmatched.remove(&*alias);
+            }
+        }
+        match unmatched.iter().min() {
+            Some(text) => Err(Refusal::NotFound(format!("task {text:?} in `{campaign}`"))),
+            None => Ok(places),
+        }
     }
 
     pub fn describe(&self, keys: &[TaskKey]) -> String {
@@ -242,7 +252,7 @@ impl Core {
                 self.now.wall.duration_since(campaign.active_at).try_into().unwrap_or_default();
             let capped = campaign.pause.as_ref().is_some_and(|pause| pause.cause == Cause::DailyCap);
             if capped && self.settings.mode == Mode::Shared {
-                rested.extend((campaign.active_at.as_second().div_euclid(86_400) < today).then(|| name.clone()));
+                rested.extend((day_of(campaign.active_at) < today).then(|| name.clone()));
             } else if self.settings.config.expire_after.is_some_and(|keep| keep.0 < idle) {
                 expired.push(name.clone());
             }

@@ -228,7 +228,7 @@ impl Core {
     }
 
     pub fn today(&self) -> i64 {
-        self.now.wall.as_second().div_euclid(86_400)
+        day_of(self.now.wall)
     }
 
     pub fn caps(&self, campaign: &Campaign) -> Caps {
@@ -240,6 +240,11 @@ impl Core {
             today: self.today(),
         }
     }
+}
+
+/// Days since 1970, UTC.
+pub fn day_of(time: Timestamp) -> i64 {
+    time.as_second().div_euclid(86_400)
 }
 
 pub fn encode<A: Ask>(answer: A::Answer) -> Body {

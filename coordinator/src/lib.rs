@@ -3,6 +3,7 @@
 //! [`core::Core`] makes every decision, without I/O. [`service`] feeds it requests and the time, writes
 //! what it changed to the journal, and only then lets its answers out.
 
+mod after;
 mod campaigns;
 mod control;
 mod core;

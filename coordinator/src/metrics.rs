@@ -118,20 +118,20 @@ pub fn gather(core: &Core) -> prometheus::Result<Vec<MetricFamily>> {
             left(&[id, unit], most - used);
         }
     }
-    gauge("muster_queue_depth", "Tasks of running campaigns that wait to start", &[])?(&[], f64::from(depth));
-    gauge("muster_queue_age_seconds", "How long the oldest of those has waited", &[])?(&[], age);
-    gauge("muster_workers", "Workers that take tasks", &[])?(
-        &[],
-        core.worker_views().iter().filter(|it| it.fault.is_none() && !it.draining).count() as f64,
-    );
-    gauge("muster_slots", "Runs that the fleet can hold at once", &[])?(&[], core.slots() as f64);
-    gauge("muster_slots_busy", "Runs that it holds", &[])?(
-        &[],
-        core.worker_views().iter().map(|it| it.busy as f64).sum(),
-    );
-    gauge("muster_webhooks_pending", "Webhooks that were not yet accepted", &[])?(&[], core.state.outbox.len() as f64);
+    let workers = core.worker_views();
+    let taking = workers.iter().filter(|worker| worker.fault.is_none() && !worker.draining).count();
     let today = core.ledger.days.get(&core.today()).map_or(0.0, |day| day.spent.into());
-    gauge("muster_daily_spent_usd", "Dollars billed since midnight UTC", &[])?(&[], today);
+    for (name, help, value) in [
+        ("muster_queue_depth", "Tasks of running campaigns that wait to start", f64::from(depth)),
+        ("muster_queue_age_seconds", "How long the oldest of those has waited", age),
+        ("muster_workers", "Workers that take tasks", taking as f64),
+        ("muster_slots", "Runs that the fleet can hold at once", core.slots() as f64),
+        ("muster_slots_busy", "Runs that it holds", workers.iter().map(|worker| worker.busy as f64).sum()),
+        ("muster_webhooks_pending", "Webhooks that were not yet accepted", core.state.outbox.len() as f64),
+        ("muster_daily_spent_usd", "Dollars billed since midnight UTC", today),
+    ] {
+        gauge(name, help, &[])?(&[], value);
+    }
     if let Some(most) = core.settings.config.daily_usd {
         gauge("muster_daily_cap_usd", "The fleet's cap for a day", &[])?(&[], most.into());
     }

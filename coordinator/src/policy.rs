@@ -15,7 +15,7 @@ use muster_proto::{
     work::Work,
 };
 
-use crate::{Mode, Settings};
+use crate::{Mode, Settings, after};
 
 /// A spec that may run.
 pub struct Admitted {
@@ -55,8 +55,9 @@ pub fn admit(spec: &Spec, settings: &Settings) -> Result<Admitted, Invalid> {
     }
     let (has_agent, unverified) = (forms().any(|it| it.has_agent()), forms().any(|it| !it.has_checks()));
     let budget = bound_budget(spec.budget.clone(), &config.limits)?;
-    let unknown = work.harness.mcp.iter().find(|name| !config.mcp.contains_key(*name));
-    Invalid::unless(unknown.is_none(), "mcp", &format!("the config has no [mcp.{}]", unknown.map_or("", |name| name)))?;
+    if let Some(name) = work.harness.mcp.iter().find(|name| !config.mcp.contains_key(*name)) {
+        return Err(Invalid::new("mcp", format!("the config has no [mcp.{name}]")));
+    }
     let models =
         if has_agent && work.harness.recordings.is_none() { ladder(&spec.model, config, &budget)? } else { Vec::new() };
     let undiscovered = spec.repos.iter().any(|entry| entry.0.is_query());
@@ -78,15 +79,14 @@ pub fn admit(spec: &Spec, settings: &Settings) -> Result<Admitted, Invalid> {
     };
     let profiles = (0..=work.profiles.len()).filter(|_| !work.profiles.is_empty()).map(under).collect();
     // `after` may name a repository that is still to be found.
-    let after = if undiscovered { vec![Vec::new(); repos.len()] } else { order(&repos)? };
-    let pull_request = spec.pull_request;
+    let after = if undiscovered { vec![Vec::new(); repos.len()] } else { after::resolve(&repos)? };
     Ok(Admitted {
         after,
         work,
         fingerprint,
         profiles,
         unverified,
-        pull_request,
+        pull_request: spec.pull_request,
         learn: spec.learn,
         waves: spec.waves,
         fresh: false,
@@ -197,51 +197,6 @@ pub fn check_repo(repo: &Repo, settings: &Settings) -> Result<(), Invalid> {
         return Ok(());
     }
     Err(Invalid::new("repos", format!("{repo} is not under this fleet's `allowed_repos`")))
-}
-
-fn order(repos: &[(TaskId, Repo)]) -> Result<Vec<Vec<usize>>, Invalid> {
-    let names = repos.iter().flat_map(|(_, repo)| &repo.after);
-    let mut found: HashMap<&str, Vec<usize>> = names.map(|name| (name.trim_end_matches('/'), Vec::new())).collect();
-    for (place, (_, repo)) in repos.iter().enumerate().take(if found.is_empty() { 0 } else { usize::MAX }) {
-        for alias in repo.aliases() {
-            found
-                .get_mut(&*alias)
-                .filter(|places| places.last() != Some(&place))
-                .into_iter()
-                .for_each(|places| places.push(place));
-        }
-    }
-    let (mut after, mut links) = (vec![Vec::new(); repos.len()], 0);
-    for (place, (_, repo)) in repos.iter().enumerate() {
-        for name in &repo.after {
-            let others = &found[name.trim_end_matches('/')];
-            Invalid::unless(
-                !others.is_empty(),
-                "repos",
-                &format!("{repo} comes `after` {name:?}, which is not listed"),
-            )?;
-            after[place].extend(others);
-            links += others.len();
-            Invalid::unless(links <= 1_000_000, "repos", "`after` makes over a million links")?;
-        }
-    }
-    let mut followers = vec![Vec::new(); repos.len()];
-    for (place, earlier) in after.iter().enumerate() {
-        earlier.iter().for_each(|other: &usize| followers[*other].push(place));
-    }
-    let mut waiting: Vec<usize> = after.iter().map(Vec::len).collect();
-    let mut free: Vec<usize> = (0..repos.len()).filter(|place| waiting[*place] == 0).collect();
-    while let Some(place) = free.pop() {
-        for &follower in &followers[place] {
-            waiting[follower] -= 1;
-            free.extend((waiting[follower] == 0).then_some(follower));
-        }
-    }
-    let stuck = (0..repos.len()).filter(|place| waiting[*place] > 0).take(5).map(|place| repos[place].1.to_string());
-    match stuck.collect::<Vec<_>>().join(", ").as_str() {
-        "" => Ok(after),
-        stuck => Err(Invalid::new("repos", format!("`after` makes a cycle, so these could never start: {stuck}"))),
-    }
 }
 
 #[cfg(test)]
