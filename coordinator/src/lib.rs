@@ -23,6 +23,8 @@ mod schedule;
 mod service;
 mod state;
 mod table;
+#[cfg(test)]
+mod tests;
 mod turns;
 mod views;
 mod webhooks;

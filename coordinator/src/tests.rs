@@ -1,0 +1,122 @@
+//! The core's decisions, one request at a time, for a fleet with one slot.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use muster_proto::{
+    api,
+    ids::Name,
+    message::*,
+    price::Usage,
+    status::{Cause, Failure, Reason},
+    units::Usd,
+};
+use serde_json::{Value, json};
+
+use crate::{
+    Mode, Settings,
+    campaigns::Others,
+    core::{Core, Now},
+    policy::admit,
+    state::Stored,
+};
+
+fn lead(stored: Stored, models: Value) -> Core {
+    let config = serde_json::from_value(json!({"models": models})).unwrap();
+    let now = Now { wall: Timestamp::UNIX_EPOCH, uptime: Duration::ZERO };
+    Core::new(Arc::new(Settings { config, mode: Mode::Shared }), stored, now)
+}
+
+fn submit(core: &mut Core, name: &str, repos: usize, mut spec: Value) -> Name {
+    spec["name"] = json!(name);
+    spec["sandbox"] = json!({"image": "i"});
+    spec["repos"] = (0..repos).map(|number| format!("https://git.test/{number}")).collect();
+    let admitted = admit(&serde_json::from_value(spec).unwrap(), &core.settings).unwrap();
+    core.submit(&name.parse().unwrap(), admitted, Others::Drop, "test").unwrap().campaign.name
+}
+
+/// Claims the run that the free slot is given.
+fn start(core: &mut Core) -> Assignment {
+    let worker = Worker {
+        id: "w".into(),
+        version: String::new(),
+        slots: 1,
+        busy: 0,
+        draining: false,
+        fault: None,
+        activity: None,
+    };
+    core.heartbeat(Heartbeat { worker, holds: vec![], verifying: vec![], gone: false });
+    core.step();
+    let queued = core.to_queue.pop().unwrap();
+    match core.claim(Claim { queued, worker: "w".into(), delivery: 1 }) {
+        Claimed::Go(assignment) => *assignment,
+        other => panic!("{other:?}"),
+    }
+}
+
+/// Gets a permit for 100 tokens in and 100 out. Gives the settlement of a call that took `input` and those 100.
+fn call(core: &mut Core, Hold { run, epoch }: Hold, input: u64) -> Settle {
+    let call = CallId { epoch, number: 1 };
+    let ask = WantPermit { run: run.clone(), call, input_bound: 100, input_estimate: 100, output_wanted: 100 };
+    core.want_permit(ask, "w".into());
+    core.step();
+    let charge = Charge::Used(Usage { input, output: 100, ..Usage::default() });
+    Settle { run, settlement: Settlement { call, charge }, signal: Signal::default() }
+}
+
+fn first_task(core: &Core, name: &Name) -> api::Task {
+    core.task_view(&(name.clone(), 0))
+}
+
+#[test]
+fn campaigns_take_turns_at_a_slot_however_long_one_has_run() {
+    let mut core = lead(Stored::default(), json!({}));
+    let mut order = Vec::new();
+    for (name, runs) in [("old", 2), ("new", 4)] {
+        submit(&mut core, name, 5, json!({"script": "true"}));
+        for _ in 0..runs {
+            let Assignment { hold, campaign, .. } = start(&mut core);
+            order.push(campaign.to_string());
+            core.finish(Finish { hold, outcome: Outcome::default() });
+        }
+    }
+    assert_eq!(order, ["old", "old", "new", "old", "new", "old"]);
+}
+
+#[test]
+fn an_unpriced_model_lower_on_the_ladder_leaves_the_tasks_whole_cost_unknown() {
+    let strong = json!({"model": "strong", "usd_per_mtok": {"input": 1, "output": 4}});
+    let mut core = lead(Stored::default(), json!({"cheap": {"model": "cheap"}, "strong": strong}));
+    let name = submit(&mut core, "c", 1, json!({"instruction": "i", "model": ["cheap", "strong"]}));
+    for failure in [Some(Failure::new(Reason::VerifyFailed, "no")), None] {
+        let hold = start(&mut core).hold;
+        let settle = call(&mut core, hold.clone(), 100);
+        core.settle(settle);
+        core.finish(Finish { hold, outcome: Outcome { failure, steps: 1, ..Outcome::default() } });
+    }
+    let task = first_task(&core, &name);
+    assert_eq!((task.cost_usd, task.cost_usd_all_runs, task.tokens_all_runs), (Some(Usd(500_000)), None, 400));
+}
+
+#[test]
+fn a_bill_above_the_reservation_pauses_the_campaign_even_if_the_config_has_lost_the_model() {
+    let mut core = lead(Stored::default(), json!({"m": {"model": "m"}}));
+    let name = submit(&mut core, "c", 1, json!({"instruction": "i"}));
+    let hold = start(&mut core).hold;
+    let settle = call(&mut core, hold, 5000);
+    let mut stored = Stored::default();
+    stored.replay(core.take_batch(true));
+    let mut successor = lead(stored, json!({}));
+    successor.settle(settle);
+    assert_eq!(successor.campaign_view(&name).unwrap().pause.map(|pause| pause.cause), Some(Cause::Overbilled));
+}
+
+#[test]
+fn a_run_that_ends_without_a_pin_still_gives_its_task_the_base_commit() {
+    let mut core = lead(Stored::default(), json!({}));
+    let name = submit(&mut core, "c", 1, json!({"script": "true"}));
+    let hold = start(&mut core).hold;
+    core.finish(Finish { hold, outcome: Outcome { base_commit: Some("abc".into()), ..Outcome::default() } });
+    assert_eq!(first_task(&core, &name).base_commit.as_deref(), Some("abc"));
+}
