@@ -17,6 +17,8 @@ use crate::{
 };
 
 const MOST_LESSONS: usize = 5;
+/// Pull requests in one entry of the history, which is stored again with each change of the campaign.
+const MOST_NAMED: usize = 50;
 
 /// How a distilling run ended.
 pub(super) enum Ending {
@@ -157,7 +159,9 @@ impl Core {
         let pulls = tasks.iter().filter_map(|key| self.pull_view(key)).filter(|pull| pull.state != PullState::Closed);
         let named: Vec<String> = pulls.filter_map(|pull| Some(format!("{} ({})", pull.url?, pull.state))).collect();
         if !named.is_empty() {
-            let list = shorten(&named.join(", "), 4000);
+            let (shown, rest) = named.split_at(named.len().min(MOST_NAMED));
+            let more = if rest.is_empty() { String::new() } else { format!(", and {} more", rest.len()) };
+            let list = shown.join(", ") + &more;
             self.record(
                 name,
                 "muster",
