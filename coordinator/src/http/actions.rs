@@ -11,10 +11,9 @@ use serde::Deserialize;
 use url::{Position, Url};
 
 use super::{
-    App, Failure, auth,
+    App, By, Failure, auth,
     browser::back_to,
     extract::{Form, Path},
-    handlers::By,
     reviewing::tasks_with_a_reason,
 };
 use crate::{
@@ -75,11 +74,11 @@ pub async fn act(
         Action::Approve => drop(app.rule(name, ruling(Verdict::Approve), by).await?),
         Action::Reject => drop(app.rule(name, ruling(Verdict::Reject), by).await?),
         Action::Reopen => drop(app.rule(name, ruling(Verdict::Reopen), by).await?),
-        Action::Pause => drop(app.ask(move |core| core.pause_by(&name, &by)).await?),
+        Action::Pause => app.ask(move |core| core.pause_by(&name, &by)).await?,
         Action::Cancel => drop(app.ask(move |core| core.cancel(&name, &selection, &by)).await?),
-        Action::Resume => drop(app.ask(move |core| core.give_work(&name, |core| core.resume(&name, &by))).await?),
-        Action::Retry => drop(app.ask(move |core| retry(core, &name, selection, fields.failure, &by)).await?),
-        Action::Allow | Action::Refuse => drop(app.ask(move |core| answer(core, &name, action, fields, &by)).await?),
+        Action::Resume => app.ask(move |core| core.give_work(&name, |core| core.resume(&name, &by))).await?,
+        Action::Retry => app.ask(move |core| retry(core, &name, selection, fields.failure, &by)).await?,
+        Action::Allow | Action::Refuse => app.ask(move |core| answer(core, &name, action, fields, &by)).await?,
     }
     let from = auth::value(&headers, "referer").and_then(|url| Url::parse(url).ok());
     Ok(back_to(from.as_ref().map_or("/", |url| &url[Position::BeforePath..])))

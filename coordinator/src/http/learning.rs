@@ -3,7 +3,7 @@
 use axum::{Json, extract::State};
 use muster_proto::{ids::Name, learn::Written};
 
-use super::{App, extract::Path, handlers::Answer, openapi::Routes};
+use super::{Answer, App, extract::Path, openapi::Routes};
 
 pub fn routes(api: &mut Routes) {
     api.get("/v1/campaigns/{name}/recipes/{number}", "A recipe, and the log of the run that wrote it", recipe)
@@ -11,7 +11,7 @@ pub fn routes(api: &mut Routes) {
 }
 
 async fn recipe(State(app): State<App>, Path((name, number)): Path<(Name, String)>) -> Answer<Written> {
-    let Json((scope, (script, run))) =
+    let (scope, (script, run)) =
         app.ask(move |core| Ok((core.campaign(&name)?.scope.clone(), core.recipe(&name, &number)?))).await?;
     let (mut log, mut events) = (app.bus.run_log(&scope, &run), Vec::new());
     while let Some(event) = log.next().await? {

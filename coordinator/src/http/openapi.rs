@@ -31,32 +31,33 @@ impl Default for Routes {
 
 impl Routes {
     pub fn get<H: Handler<T, App>, T: 'static>(&mut self, path: &str, summary: &str, handler: H) -> Operation<'_> {
-        self.add(("get", MethodFilter::GET), path, summary, handler)
+        self.add("get", MethodFilter::GET, path, summary, handler)
     }
 
     pub fn post<H: Handler<T, App>, T: 'static>(&mut self, path: &str, summary: &str, handler: H) -> Operation<'_> {
-        self.add(("post", MethodFilter::POST), path, summary, handler)
+        self.add("post", MethodFilter::POST, path, summary, handler)
     }
 
     pub fn delete<H: Handler<T, App>, T: 'static>(&mut self, path: &str, summary: &str, handler: H) -> Operation<'_> {
-        self.add(("delete", MethodFilter::DELETE), path, summary, handler)
+        self.add("delete", MethodFilter::DELETE, path, summary, handler)
     }
 
     fn add<H: Handler<T, App>, T: 'static>(
         &mut self,
-        method: (&str, MethodFilter),
+        method: &str,
+        filter: MethodFilter,
         path: &str,
         summary: &str,
         handler: H,
     ) -> Operation<'_> {
-        self.router = std::mem::take(&mut self.router).route(path, on(method.1, handler));
+        self.router = std::mem::take(&mut self.router).route(path, on(filter, handler));
         let id = Name::json_schema(&mut self.schemas).to_value()["pattern"].take();
         let in_path = path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
         let parameters = in_path.map(
             |name| json!({"name": name, "in": "path", "required": true, "schema": {"type": "string", "pattern": id}}),
         );
         let problem = json!({"application/json": {"schema": self.schemas.subschema_for::<Problem>()}});
-        let operation = &mut self.paths[path][method.0];
+        let operation = &mut self.paths[path][method];
         *operation = json!({
             "operationId": std::any::type_name::<H>().rsplit("::").next(),
             "summary": summary,

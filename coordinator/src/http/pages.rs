@@ -1,7 +1,7 @@
 //! The pages' routes.
 
 use axum::{
-    Extension, Json, Router,
+    Extension, Router,
     extract::State,
     http::header::CONTENT_TYPE,
     response::Html,
@@ -16,14 +16,10 @@ use muster_proto::{
 use serde::Deserialize;
 
 use super::{
-    App, Failure, actions,
+    App, By, Failure, Text, actions,
     extract::{Path, Query},
-    handlers::{By, Text},
 };
-use crate::{
-    pages::{self, Filter, Pager, RunPage, Snapshot},
-    service::NotLeading,
-};
+use crate::pages::{self, Filter, Pager, RunPage, Snapshot};
 
 type Page = Result<Html<String>, Failure>;
 
@@ -43,16 +39,16 @@ pub fn routes() -> Router<App> {
 /// On a thread of its own, since a large campaign takes a while.
 async fn show(template: &'static str, Extension(caller): By, values: impl FnOnce() -> Value + Send + 'static) -> Page {
     let page = tokio::task::spawn_blocking(move || pages::render(template, context! { caller, ..values() }));
-    Ok(Html(page.await.map_err(|_| NotLeading)??))
+    Ok(Html(page.await??))
 }
 
 async fn home(State(app): State<App>, by: By) -> Page {
-    let Json(values) = app.ask(|core| pages::home(core)).await?;
+    let values = app.ask(|core| pages::home(core)).await?;
     show("home.html", by, || values).await
 }
 
 async fn campaign(State(app): State<App>, by: By, Path(name): Path<Name>, Query(filter): Query<Filter>) -> Page {
-    let Json(snapshot) = app.ask(move |core| Snapshot::of(core, &name)).await?;
+    let snapshot = app.ask(move |core| Snapshot::of(core, &name)).await?;
     show("campaign.html", by, move || snapshot.page(&filter)).await
 }
 
@@ -70,7 +66,7 @@ async fn review(State(app): State<App>, by: By, Path(name): Path<Name>, Query(Pa
     let totals = all.totals();
     let pager = Pager::new(page, totals.groups, GROUPS_A_PAGE as usize);
     let groups = app.desk.page(&all, window(&pager)).await?;
-    let Json(campaign) = app.ask(move |core| core.campaign_view(&name)).await?;
+    let campaign = app.ask(move |core| core.campaign_view(&name)).await?;
     show("review.html", by, move || context! { campaign, totals, groups, pager }).await
 }
 
@@ -83,13 +79,13 @@ async fn group(
     let all = app.groups(name.clone()).await?;
     let pager = Pager::new(page, all.size_of(id.as_str()), GROUPS_A_PAGE as usize);
     let members = app.desk.members(&all, id.as_str(), window(&pager)).await?;
-    let Json(campaign) = app.ask(move |core| core.campaign_view(&name)).await?;
+    let campaign = app.ask(move |core| core.campaign_view(&name)).await?;
     // Sending its tasks back ends a group, and this is the page that the person then returns to.
     show("group.html", by, move || context! { campaign, members, pager }).await
 }
 
 async fn run(State(app): State<App>, by: By, Path(run): Path<RunId>) -> Page {
-    let Json(page) = app.ask(move |core| RunPage::of(core, run)).await?;
+    let page = app.ask(move |core| RunPage::of(core, run)).await?;
     let (mut log, mut records) = (page.log(&app.bus), Vec::new());
     while let Some(record) = log.next::<Record>().await? {
         records.push(record);
@@ -98,6 +94,6 @@ async fn run(State(app): State<App>, by: By, Path(run): Path<RunId>) -> Page {
 }
 
 async fn patch(State(app): State<App>, Path(run): Path<RunId>) -> Text {
-    let Json(page) = app.ask(move |core| RunPage::of(core, run)).await?;
+    let page = app.ask(move |core| RunPage::of(core, run)).await?;
     Ok(([(CONTENT_TYPE, "text/x-diff")], page.log(&app.bus).patch().await?))
 }

@@ -19,12 +19,11 @@ use muster_proto::{
 use tokio::time::timeout;
 
 use super::{
-    App, Failure,
+    Answer, App, By, Failure,
     extract::{Body, Path, Query},
-    handlers::{Answer, By},
     openapi::Routes,
 };
-use crate::{core::Refusal, publish, service::NotLeading};
+use crate::publish;
 
 /// Under the time after which clients and proxies give up on a silent connection.
 const LONGEST_SILENCE: Duration = Duration::from_secs(5);
@@ -46,26 +45,26 @@ pub fn routes(api: &mut Routes) {
 /// Replaces each entry of `repos` that is a query by the repositories that it finds.
 pub async fn discover(app: &App, spec: &mut Spec) -> Result<(), Failure> {
     if spec.repos.iter().any(|entry| entry.0.is_query()) {
-        spec.repos = app.plan(spec, false).await?.repos.into_iter().map(Entry).collect();
+        spec.repos = app.plan(spec, Planning { access: false }).await?.repos.into_iter().map(Entry).collect();
     }
     Ok(())
 }
 
 impl App {
-    async fn plan(&self, spec: &Spec, access: bool) -> Result<Plan, Failure> {
+    async fn plan(&self, spec: &Spec, how: Planning) -> Result<Plan, Failure> {
         let name = spec.name.clone();
-        let Json(known): Json<Vec<_>> = self
+        let known: Vec<_> = self
             .ask(move |core| Ok(core.state.all_tasks_of(&name).map(|(_, task)| task.repo.clone()).collect()))
             .await?;
-        Ok(publish::plan(&self.settings, spec, &known, access).await.map_err(Refusal::Invalid)?)
+        Ok(publish::plan(&self.settings, spec, &known, how).await?)
     }
 }
 
 /// A large organisation takes minutes. Line ends, which JSON allows before a value, keep the connection open.
 async fn plan(State(app): State<App>, Query(how): Query<Planning>, Body(mut spec): Body<Spec>) -> Response {
     let mut planned = Box::pin(async move {
-        spec.list_rows().map_err(Refusal::Invalid)?;
-        app.plan(&spec, how.access).await
+        spec.list_rows()?;
+        app.plan(&spec, how).await
     });
     if let Ok(ended) = timeout(LONGEST_SILENCE, &mut planned).await {
         return ended.map(Json).into_response();
@@ -74,7 +73,7 @@ async fn plan(State(app): State<App>, Query(how): Query<Planning>, Body(mut spec
         let mut planned = planned?;
         let (chunk, rest) = match timeout(LONGEST_SILENCE, &mut planned).await {
             Ok(Ok(plan)) => (serde_json::to_vec(&plan).ok()?, None),
-            Ok(Err(Failure(_, problem))) => (serde_json::to_vec(&problem).ok()?, None),
+            Ok(Err(failure)) => (serde_json::to_vec(&failure.1).ok()?, None),
             Err(_) => (b"\n".to_vec(), Some(planned)),
         };
         Some((Ok::<_, Infallible>(chunk), rest))
@@ -88,28 +87,28 @@ async fn publish(
     Path(name): Path<Name>,
     Body(order): Body<Publish>,
 ) -> Answer<Ordered> {
-    let Json((ordered, proposals)) = app.ask(move |core| core.publish(&name, &order, &by.name)).await?;
+    let (ordered, proposals) = app.ask(move |core| core.publish(&name, &order, &by.name)).await?;
     // Off the coordinator's own task, since many bodies take a while.
     let previews = tokio::task::spawn_blocking(move || proposals.iter().map(|it| it.preview()).collect());
-    Ok(Json(Ordered { previews: previews.await.map_err(|_| NotLeading)?, ..ordered }))
+    Ok(Json(Ordered { previews: previews.await?, ..ordered }))
 }
 
 async fn stop_publishing(State(app): State<App>, by: By, Path(name): Path<Name>) -> Answer<Ordered> {
-    app.ask(move |core| core.stop_publishing(&name, &by.name)).await
+    app.answer(move |core| core.stop_publishing(&name, &by.name)).await
 }
 
 async fn merge(State(app): State<App>, by: By, Path(name): Path<Name>, Body(order): Body<Merge>) -> Answer<Ordered> {
-    app.ask(move |core| core.merge(&name, order, &by.name)).await
+    app.answer(move |core| core.merge(&name, order, &by.name)).await
 }
 
 async fn close(State(app): State<App>, by: By, Path(name): Path<Name>, Body(order): Body<Close>) -> Answer<Ordered> {
-    app.ask(move |core| core.close(&name, order, &by.name)).await
+    app.answer(move |core| core.close(&name, order, &by.name)).await
 }
 
 async fn upkeep(State(app): State<App>, by: By, Path(name): Path<Name>, Body(which): Body<Chosen>) -> Answer<Ordered> {
-    app.ask(move |core| core.upkeep(&name, which, &by.name)).await
+    app.answer(move |core| core.upkeep(&name, which, &by.name)).await
 }
 
 async fn refresh(State(app): State<App>, Path(name): Path<Name>, Body(which): Body<Chosen>) -> Answer<Ordered> {
-    app.ask(move |core| core.refresh(&name, which)).await
+    app.answer(move |core| core.refresh(&name, which)).await
 }

@@ -14,9 +14,8 @@ use muster_proto::{
 };
 
 use super::{
-    App, Failure,
+    Answer, App, By, Failure,
     extract::{Body, Path, Query},
-    handlers::{Answer, By},
     openapi::Routes,
 };
 use crate::{
@@ -39,26 +38,26 @@ pub fn tasks_with_a_reason(core: &Core, name: &Name) -> Vec<Task> {
     core.state.tasks_of(name).filter(|(_, task)| task.failure().is_some()).map(|(key, _)| core.task_view(key)).collect()
 }
 
-fn check(window: Window) -> Result<(), Refusal> {
-    Ok(Invalid::unless((1..=1000).contains(&window.limit), "limit", "must be from 1 to 1,000")?)
+fn check(window: Window) -> Result<(), Invalid> {
+    Invalid::unless((1..=1000).contains(&window.limit), "limit", "must be from 1 to 1,000")
 }
 
 impl App {
     pub(super) async fn groups(&self, name: Name) -> Result<Groups, Failure> {
-        let Json((scope, patches)) = self.ask(move |core| core.patches(&name)).await?;
+        let (scope, patches) = self.ask(move |core| core.patches(&name)).await?;
         Ok(self.desk.group(scope, patches).await?)
     }
 
     pub(super) async fn rule(&self, name: Name, ruling: Ruling, by: String) -> Answer<Affected> {
         let covered = self.groups(name.clone()).await?.covered_by(&ruling.tickets)?;
-        self.ask(move |core| Ok(Affected { tasks: core.rule(&name, ruling, covered, &by)? })).await
+        self.answer(move |core| Ok(Affected { tasks: core.rule(&name, ruling, covered, &by)? })).await
     }
 }
 
 async fn review(State(app): State<App>, Path(name): Path<Name>, Query(window): Query<Window>) -> Answer<Review> {
     check(window)?;
     let all = app.groups(name.clone()).await?;
-    let Json(tasks) = app.ask(move |core| Ok(tasks_with_a_reason(core, &name))).await?;
+    let tasks = app.ask(move |core| Ok(tasks_with_a_reason(core, &name))).await?;
     let groups = app.desk.page(&all, window).await?;
     Ok(Json(Review { totals: all.totals(), groups, failures: failures::group(&tasks) }))
 }
@@ -80,7 +79,7 @@ async fn rule(State(app): State<App>, by: By, Path(name): Path<Name>, Body(rulin
 async fn report(State(app): State<App>, Path(name): Path<Name>) -> Result<impl IntoResponse, Failure> {
     let all = app.groups(name.clone()).await?;
     let groups = app.desk.page(&all, Window { skip: 0, limit: 200 }).await?;
-    let Json(snapshot) = app.ask(move |core| pages::Snapshot::of(core, &name)).await?;
+    let snapshot = app.ask(move |core| pages::Snapshot::of(core, &name)).await?;
     let headers =
         [(CONTENT_TYPE, "text/html; charset=utf-8".into()), (CONTENT_SECURITY_POLICY, pages::report_policy())];
     Ok((headers, snapshot.report(all.totals(), &groups)?))

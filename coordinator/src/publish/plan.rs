@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use muster_proto::{
-    forge::{ForgeKind, Plan},
+    forge::{ForgeKind, Plan, Planning},
     harness::Mode,
     ids::TaskId,
     repo::Repo,
@@ -19,7 +19,7 @@ use super::{
 use crate::Settings;
 
 /// `known` is what the campaign has had so far.
-pub async fn plan(settings: &Settings, spec: &Spec, known: &[Repo], access: bool) -> Result<Plan, Invalid> {
+pub async fn plan(settings: &Settings, spec: &Spec, known: &[Repo], how: Planning) -> Result<Plan, Invalid> {
     let outside = Outside::new(&settings.config, true);
     let mut discovery = Discovery { outside: &outside, settings, left_out: BTreeMap::new() };
     let mut repos = Vec::new();
@@ -39,7 +39,7 @@ pub async fn plan(settings: &Settings, spec: &Spec, known: &[Repo], access: bool
         ids.remove(&id(repo));
     }
     let mut plan = Plan { repos, new: ids.len(), left_out: discovery.left_out, ..Plan::default() };
-    if access && spec.mode == Mode::Change {
+    if how.access && spec.mode == Mode::Change {
         check_access(&outside, spec, &mut plan).await;
     }
     Ok(plan)
