@@ -12,7 +12,7 @@ use cookie::{Cookie, SameSite};
 use jiff::Timestamp;
 use muster_proto::{
     config::{Config, Unset, secret},
-    ids::digest,
+    ids::{digest, unique},
     spec::LARGEST_REQUEST,
 };
 use ring::hmac;
@@ -27,6 +27,12 @@ const SESSION_SECONDS: i64 = 12 * 3600;
 pub struct Caller {
     pub name: String,
     read_only: bool,
+}
+
+pub struct Session {
+    caller: Caller,
+    pub id: String,
+    pub end: Timestamp,
 }
 
 /// By digest, so that the time of a lookup tells nothing of a token.
@@ -48,18 +54,29 @@ impl Tokens {
         self.0.get(&digest(&token.trim())).filter(|_| scheme.eq_ignore_ascii_case("bearer"))
     }
 
-    /// A session is its end, signed with the token. So it outlives a coordinator, and ends when the token is changed.
+    /// The cookie's value is the session's end and id, signed with the token. So it outlives a coordinator, and ends
+    /// when the token is changed.
     pub fn open_session(&self, token: &str, now: Timestamp) -> Option<String> {
         let (key, _) = self.0.get_key_value(&digest(&token.trim()))?;
-        let end = (now.as_second() + SESSION_SECONDS).to_string();
-        Some(format!("{end}.{}", hex::encode(hmac::sign(&signing_key(key), end.as_bytes()))))
+        let signed = format!("{}.{}", now.as_second() + SESSION_SECONDS, unique());
+        Some(format!("{signed}.{}", hex::encode(hmac::sign(&signing_key(key), signed.as_bytes()))))
     }
 
-    fn in_session(&self, session: &str, now: Timestamp) -> Option<&Caller> {
-        let (end, signature) = session.split_once('.').filter(|(end, _)| end.parse().ok() > Some(now.as_second()))?;
+    fn session(&self, cookie: &str, now: Timestamp) -> Option<Session> {
+        let (signed, signature) = cookie.rsplit_once('.')?;
+        let (end, id) = signed.split_once('.')?;
+        let end = Timestamp::from_second(end.parse().ok()?).ok().filter(|end| *end > now)?;
         let signature = hex::decode(signature).ok()?;
-        let signer = self.0.iter().find(|(key, _)| hmac::verify(&signing_key(key), end.as_bytes(), &signature).is_ok());
-        signer.map(|(_, caller)| caller)
+        let has_signed = |key: &str| hmac::verify(&signing_key(key), signed.as_bytes(), &signature).is_ok();
+        let (_, caller) = self.0.iter().find(|(key, _)| has_signed(key))?;
+        Some(Session { caller: caller.clone(), id: id.to_owned(), end })
+    }
+
+    /// Only the coordinator knows whether it has been signed out.
+    pub fn session_in(&self, headers: &HeaderMap) -> Option<Session> {
+        let lists = headers.get_all(header::COOKIE).iter().map(|list| String::from_utf8_lossy(list.as_bytes()));
+        let mut ours = lists.flat_map(Cookie::split_parse).flatten().filter(|it| it.name() == cookie_name(headers));
+        ours.find_map(|cookie| self.session(cookie.value(), Timestamp::now()))
     }
 }
 
@@ -100,20 +117,21 @@ pub fn from_own_page(headers: &HeaderMap) -> Result<(), Failure> {
 
 /// The API takes no cookie, so no page elsewhere can reach it through a person's browser.
 pub async fn check(State(app): State<App>, request: Request, next: Next) -> Result<Response, Failure> {
-    let caller = app.tokens.bearer(request.headers());
+    let caller = app.tokens.bearer(request.headers()).cloned();
     admit(caller, request, next).await
 }
 
 pub async fn check_page(State(app): State<App>, request: Request, next: Next) -> Result<Response, Failure> {
     let headers = request.headers();
-    let mut caller = app.tokens.bearer(headers);
-    if caller.is_none() {
-        let lists = headers.get_all(header::COOKIE).iter().map(|list| String::from_utf8_lossy(list.as_bytes()));
-        let mut ours = lists.flat_map(Cookie::split_parse).flatten().filter(|it| it.name() == cookie_name(headers));
-        caller = ours.find_map(|cookie| app.tokens.in_session(cookie.value(), Timestamp::now()));
-        if caller.is_some() && !request.method().is_safe() {
+    let mut caller = app.tokens.bearer(headers).cloned();
+    if caller.is_none()
+        && let Some(Session { caller: holder, id, .. }) = app.tokens.session_in(headers)
+        && !app.coordinator.ask(move |core| core.is_signed_out(&id)).await?
+    {
+        if !request.method().is_safe() {
             from_own_page(headers)?;
         }
+        caller = Some(holder);
     }
     if caller.is_some() {
         app.looked_at.send_replace(Some(Instant::now()));
@@ -121,7 +139,7 @@ pub async fn check_page(State(app): State<App>, request: Request, next: Next) ->
     admit(caller, request, next).await
 }
 
-async fn admit(caller: Option<&Caller>, mut request: Request, next: Next) -> Result<Response, Failure> {
+async fn admit(caller: Option<Caller>, mut request: Request, next: Next) -> Result<Response, Failure> {
     let Some(caller) = caller else {
         let failure = Failure::new(StatusCode::UNAUTHORIZED, "the token is missing or wrong: set MUSTER_TOKEN");
         return Ok(([(header::WWW_AUTHENTICATE, "Bearer")], failure).into_response());
@@ -133,7 +151,7 @@ async fn admit(caller: Option<&Caller>, mut request: Request, next: Next) -> Res
     if value(request.headers(), "content-length").and_then(|length| length.parse().ok()) > Some(LARGEST_REQUEST) {
         return Err(Failure::new(StatusCode::PAYLOAD_TOO_LARGE, "a request is at most 64 MiB"));
     }
-    request.extensions_mut().insert(caller.clone());
+    request.extensions_mut().insert(caller);
     Ok(next.run(request).await)
 }
 
@@ -146,7 +164,7 @@ mod tests {
         let [tokens, changed] = ["one", "two"].map(|token| Tokens::new(token.into(), &Config::default()).unwrap());
         let at = |second| Timestamp::from_second(second).unwrap();
         let session = tokens.open_session("one", at(0)).unwrap();
-        let holds = |tokens: &Tokens, session: &str, second| tokens.in_session(session, at(second)).is_some();
+        let holds = |tokens: &Tokens, session: &str, second| tokens.session(session, at(second)).is_some();
         assert_eq!(
             [SESSION_SECONDS - 1, SESSION_SECONDS].map(|second| holds(&tokens, &session, second)),
             [true, false]

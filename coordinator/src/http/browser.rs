@@ -72,8 +72,11 @@ async fn sign_in(State(app): State<App>, headers: HeaderMap, Form(form): Form<Si
     Ok(([(header::SET_COOKIE, auth::set_cookie(&headers, Some(session)))], back_to(&form.next)).into_response())
 }
 
-async fn sign_out(headers: HeaderMap) -> Result<impl IntoResponse, Failure> {
+async fn sign_out(State(app): State<App>, headers: HeaderMap) -> Result<impl IntoResponse, Failure> {
     auth::from_own_page(&headers)?;
+    if let Some(session) = app.tokens.session_in(&headers) {
+        app.coordinator.ask(move |core| core.sign_out(session.id, session.end)).await?;
+    }
     Ok(([(header::SET_COOKIE, auth::set_cookie(&headers, None))], Redirect::to("/")))
 }
 

@@ -5,6 +5,7 @@ pub mod diff;
 mod edit;
 pub mod failures;
 mod groups;
+mod sessions;
 mod shape;
 #[cfg(test)]
 mod tests;
@@ -35,6 +36,8 @@ use crate::{
 tables! {
     Reviews, ReviewRows {
         verdicts: TaskId => Verdicts,
+        /// By the id of a session on the pages: when it would have ended by itself.
+        signed_out: String => Timestamp,
     }
 }
 

@@ -1,9 +1,14 @@
 //! Who may see a page, and who may press its buttons.
 
-use muster_testkit::{Fleet, Project, assert_has};
+use muster_testkit::{Fleet, Project, assert_has, wait_until};
 use serde_json::json;
 
 use super::TOKEN;
+
+/// The answer with its headers.
+fn curl(fleet: &Fleet, path: &str, options: &str) -> String {
+    fleet.project.sh(&format!("curl -si --noproxy '*' {options} 'http://127.0.0.1:{}{path}'", fleet.port))
+}
 
 #[test]
 fn a_cookie_stands_for_its_token_on_the_pages_and_only_for_requests_from_them() {
@@ -15,8 +20,7 @@ fn a_cookie_stands_for_its_token_on_the_pages_and_only_for_requests_from_them() 
     fleet.project.muster("run campaign.yaml --detach").exits(0);
     let site = format!("http://127.0.0.1:{}", fleet.port);
     assert_eq!(fleet.project.muster("ui c").exits(0).stdout, format!("{site}/campaigns/c\n"));
-    let curl =
-        |path: &str, options: &str| fleet.project.sh(&format!("curl -si --noproxy '*' {options} '{site}{path}'"));
+    let curl = |path: &str, options: &str| curl(&fleet, path, options);
     let status = |path: &str, options: &str| curl(path, options)[9..12].to_owned();
     let own = format!("-H 'Origin: {site}'");
 
@@ -61,4 +65,27 @@ fn a_cookie_stands_for_its_token_on_the_pages_and_only_for_requests_from_them() 
         ["?status=odd", "?page=-1", "?page=99"].map(|it| status(&format!("/campaigns/c{it}"), "-b admin")),
         ["400", "400", "200"]
     );
+}
+
+#[test]
+fn signing_out_ends_every_copy_of_that_cookie_and_no_other_also_after_a_restart() {
+    let mut fleet = Fleet::start(Project::default());
+    let own = format!("-H 'Origin: http://127.0.0.1:{}'", fleet.port);
+    let jars = ["first", "second", "kept"];
+    for jar in jars {
+        curl(&fleet, "/sign-in", &format!("{own} -c {jar} -d token={TOKEN}"));
+    }
+    let statuses = |fleet: &Fleet| jars.map(|jar| curl(fleet, "/", &format!("-b {jar}"))[9..12].to_owned());
+    assert_eq!(statuses(&fleet), ["200"; 3]);
+
+    // Without `-c` the jar keeps its cookie, as a copy would.
+    for jar in ["first", "second"] {
+        assert_has(&curl(&fleet, "/sign-out", &format!("{own} -b {jar} -d ''")), "Max-Age=0");
+    }
+    assert_eq!(statuses(&fleet), ["401", "401", "200"]);
+
+    fleet.coordinator.kill();
+    fleet.coordinator = fleet.new_coordinator(fleet.port);
+    wait_until("it leads again", || fleet.http("GET", "/readyz", "", None).0 == 200);
+    assert_eq!(statuses(&fleet), ["401", "401", "200"]);
 }
