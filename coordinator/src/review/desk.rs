@@ -52,14 +52,13 @@ impl Desk {
         let reads = stream::iter(missing)
             .map(|(digest, run)| self.read(&scope, run, digest.clone(), move |text| (digest, briefs(text))));
         known.extend(reads.buffer_unordered(READS_AT_ONCE).try_collect::<Vec<_>>().await?);
-        let patches = patches.into_iter().map(|patch| (known[&patch.verdicts.patch].clone(), patch));
-        let patches = patches.map(|(briefs, patch)| (patch, briefs)).collect();
+        let briefs: Vec<Briefs> = patches.iter().map(|patch| known[&patch.verdicts.patch].clone()).collect();
 
         let mut all = self.known.lock().await;
         all.retain(|it| it.0 != scope);
         all.push_front((scope.clone(), Arc::new(known)));
         all.truncate(CAMPAIGNS_KEPT);
-        Ok(Groups::new(scope, patches))
+        Ok(Groups::new(scope, patches.into_iter().zip(briefs).collect()))
     }
 
     pub async fn page(&self, all: &Groups, window: Window) -> Result<Vec<review::Group>, bus::Error> {
@@ -93,14 +92,14 @@ impl Desk {
         most_lines: usize,
     ) -> Result<HashMap<Place, (Vec<String>, Excerpt)>, bus::Error> {
         let mut by_patch: BTreeMap<usize, Vec<Place>> = BTreeMap::new();
-        places.iter().for_each(|place| by_patch.entry(place.0).or_default().push(*place));
+        places.iter().for_each(|place| by_patch.entry(place.patch).or_default().push(*place));
         let reads = stream::iter(by_patch).map(|(patch, places)| {
             let patch = &all.patches[patch].0;
             self.read(&all.scope, patch.run.clone(), patch.verdicts.patch.clone(), move |text| {
                 let files = diff::parse(text);
                 let hunks = shape::hunks(&files);
                 let shown =
-                    |place: Place| hunks.get(place.1).map(|hunk| (place, (hunk.title(), hunk.excerpt(most_lines))));
+                    |place: Place| hunks.get(place.hunk).map(|hunk| (place, (hunk.title(), hunk.excerpt(most_lines))));
                 places.into_iter().filter_map(shown).collect::<Vec<_>>()
             })
         });
@@ -116,7 +115,7 @@ impl Desk {
         work: impl FnOnce(&[u8]) -> T + Send + 'static,
     ) -> Result<T, bus::Error> {
         let text = Blob(self.bus.run_log(scope, &run).patch().await?);
-        let checked = tokio::task::spawn_blocking(move || match binding == run.as_str() || binding == digest(&text) {
+        let checked = tokio::task::spawn_blocking(move || match binding == digest(&text) {
             true => Ok(work(&text.0)),
             false => Err(serde::de::Error::custom(format!("the log of run {run} lacks the patch that it ended with"))),
         });

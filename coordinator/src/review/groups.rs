@@ -26,8 +26,12 @@ pub fn briefs(patch: &[u8]) -> Briefs {
     shape::hunks(&diff::parse(patch)).iter().map(shape::Hunk::brief).collect()
 }
 
-/// A patch, and a hunk in it.
-pub type Place = (usize, usize);
+/// A hunk, by its patch's place in [`Groups`] and its own in that patch.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Place {
+    pub patch: usize,
+    pub hunk: usize,
+}
 
 pub struct Groups {
     pub(super) scope: String,
@@ -51,10 +55,12 @@ pub fn stale() -> Refusal {
 fn by_shape<'a>(patches: impl Iterator<Item = &'a Briefs>) -> Vec<Group> {
     let mut places: HashMap<&str, Vec<Place>> = HashMap::new();
     for (patch, briefs) in patches.enumerate() {
-        briefs.iter().enumerate().for_each(|(hunk, it)| places.entry(&it.shape).or_default().push((patch, hunk)));
+        for (hunk, brief) in briefs.iter().enumerate() {
+            places.entry(&brief.shape).or_default().push(Place { patch, hunk });
+        }
     }
     let group = |(shape, hunks): (&str, Vec<Place>)| {
-        let mut patches: Vec<usize> = hunks.iter().map(|place| place.0).collect();
+        let mut patches: Vec<usize> = hunks.iter().map(|place| place.patch).collect();
         patches.dedup();
         Group { shape: shape.into(), hunks, waiting: patches.len(), patches }
     };
@@ -83,7 +89,7 @@ impl Groups {
         Totals {
             patches: self.patches.len(),
             approved_patches: patches(|verdicts| verdicts.whole),
-            rejected_patches: patches(|verdicts| verdicts.shapes.values().any(|approved| !approved)),
+            rejected_patches: patches(Verdicts::has_rejection),
             hunks: self.groups.iter().map(|group| group.hunks.len()).sum(),
             groups: self.groups.len(),
             waiting_groups: self.groups.iter().filter(|group| group.waiting > 0).count(),
@@ -99,7 +105,7 @@ impl Groups {
         self.find(id).map_or(0, |group| group.hunks.len())
     }
 
-    fn brief(&self, (patch, hunk): Place) -> &Brief {
+    fn brief(&self, Place { patch, hunk }: Place) -> &Brief {
         &self.patches[patch].1[hunk]
     }
 
@@ -122,8 +128,8 @@ impl Groups {
             let count = ticket.split('-').nth(1).and_then(|count| count.parse().ok()).filter(|count| *count > 0);
             let count = count.ok_or_else(|| Invalid::new("tickets", format!("{ticket:?} is not a group's ticket")))?;
             let group = self.find(ticket).filter(|group| self.ticket(group, count) == *ticket).ok_or_else(stale)?;
-            for place in group.hunks.iter().filter(|place| place.0 <= group.patches[count - 1]) {
-                hunks.entry(place.0).or_default().push(self.brief(*place));
+            for place in group.hunks.iter().filter(|place| place.patch <= group.patches[count - 1]) {
+                hunks.entry(place.patch).or_default().push(self.brief(*place));
             }
         }
         let covered = |(patch, hunks): (usize, Vec<&Brief>)| {
@@ -142,13 +148,13 @@ impl Groups {
 
     /// The shortest hunk that waits, since each has the whole shape.
     pub(super) fn example_of(&self, group: &Group) -> Place {
-        let key = |place: &&Place| (self.verdict(group, place.0).is_some(), self.brief(**place).size);
+        let key = |place: &&Place| (self.verdict(group, place.patch).is_some(), self.brief(**place).size);
         group.hunks.iter().min_by_key(key).copied().unwrap_or_default()
     }
 
     pub(super) fn example(&self, group: &Group, place: Place, hunk: review::Excerpt) -> Example {
-        let Patch { task, run, repo, .. } = self.patches[place.0].0.clone();
-        Example { task_id: task, run_id: run, repo, approved: self.verdict(group, place.0), hunk }
+        let Patch { task, run, repo, .. } = self.patches[place.patch].0.clone();
+        Example { task_id: task, run_id: run, repo, approved: self.verdict(group, place.patch), hunk }
     }
 
     pub(super) fn view(&self, group: &Group, title: Vec<String>, example: Example) -> review::Group {

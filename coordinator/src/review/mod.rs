@@ -73,11 +73,11 @@ pub struct Covered {
     paths: Vec<String>,
 }
 
-/// What a verdict on the task's patch is bound to. A run from before patches had digests stands for its own.
+/// What a verdict on the task's patch is bound to.
 fn binding(task: &Task) -> Option<&str> {
     let outcome = &task.end.as_ref()?.outcome;
-    let digest = if outcome.patch_digest.is_empty() { task.run.as_ref()?.as_str() } else { &outcome.patch_digest };
-    (outcome.failure.is_none() && outcome.files_changed > 0).then_some(digest)
+    let has_patch = outcome.failure.is_none() && outcome.files_changed > 0 && !outcome.patch_digest.is_empty();
+    has_patch.then_some(&outcome.patch_digest)
 }
 
 impl Core {
@@ -87,7 +87,7 @@ impl Core {
     }
 
     pub fn is_rejected(&self, key: &TaskKey) -> bool {
-        self.verdicts(&self.state.tasks[key]).is_some_and(|verdicts| verdicts.shapes.values().any(|approved| !approved))
+        self.verdicts(&self.state.tasks[key]).is_some_and(Verdicts::has_rejection)
     }
 
     /// The campaign is about to be deleted.
@@ -196,6 +196,10 @@ impl Core {
 }
 
 impl Verdicts {
+    fn has_rejection(&self) -> bool {
+        self.shapes.values().any(|approved| !approved)
+    }
+
     /// Gives whether anything changed.
     fn apply(&mut self, verdict: Verdict, covered: &Covered) -> bool {
         let before = self.shapes.clone();

@@ -1,3 +1,5 @@
+//! What shares a shape, and what must not.
+
 use muster_proto::review::Sign;
 
 use super::{diff, failures::normalise, groups::briefs, shape};

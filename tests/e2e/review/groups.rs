@@ -141,19 +141,15 @@ fn failures_are_grouped_and_no_escape_sequence_reaches_the_terminal() {
 }
 
 #[test]
-fn a_patch_from_an_older_store_and_a_reused_one_can_be_approved() {
-    let old = Project::default();
-    old.sh(&format!("tar xzf {}/tests/fixtures/store-1.tar.gz", env!("CARGO_MANIFEST_DIR")));
-    let reusing = Project::with_repos(["x"]);
+fn a_reused_patch_can_be_approved() {
+    let project = Project::with_repos(["x"]);
     for name in ["first", "c"] {
-        reusing.campaign(json!({"name": name, "script": "echo new > a", "verify": "true"}));
-        reusing.run().exits(0);
+        project.campaign(json!({"name": name, "script": "echo new > a", "verify": "true"}));
+        project.run().exits(0);
     }
-    assert!(reusing.task("x")["reused_from"].is_string());
-    for (project, repo) in [(old, "https://git.example.com/large"), (reusing, "x")] {
-        project.muster(&format!("review c --approve {}", tickets(&project).join(" "))).exits(0);
-        assert_eq!(approved(&project), [repo]);
-    }
+    assert!(project.task("x")["reused_from"].is_string());
+    project.muster(&format!("review c --approve {}", tickets(&project).join(" "))).exits(0);
+    assert_eq!(approved(&project), ["x"]);
 }
 
 #[test]
