@@ -6,16 +6,17 @@ use muster_git::{Bench, Remote};
 use muster_proto::{
     bus::Bus,
     ids::TaskId,
-    pull::{Checks, Method, PullState},
+    pull::{Checks, PullState},
     repo::Repo,
 };
 use tokio::task::JoinSet;
 
 use super::{
-    forge::{Fault, Forge, Found, Remark},
-    outcome::{Findings, Report},
+    forge::{Fault, Forge, Found, Remark, Retries},
+    outcome::Report,
     outside::Outside,
-    request::{Clock, Place, Pushed, Request, Want},
+    request::{Clock, Merging, Place, Pushed, Request, Want},
+    upkeep::Findings,
     wording::Proposal,
 };
 use crate::{
@@ -42,7 +43,7 @@ pub enum Step {
     Publish(Box<Proposal>),
     Look,
     Upkeep { feedback: bool },
-    Merge { method: Option<Method>, without_checks: bool, delete_branch: bool },
+    Merge(Merging),
     Close { delete_branch: bool },
 }
 
@@ -56,7 +57,7 @@ impl Step {
                 let request = 1 + lists.iter().filter(|list| !list.is_empty()).count() as u32;
                 u32::from(settings.fork) + if proposal.branch_only { 0 } else { request }
             }
-            Self::Merge { .. } | Self::Close { .. } => 1,
+            Self::Merge(_) | Self::Close { .. } => 1,
             Self::Look | Self::Upkeep { .. } => 0,
         }
     }
@@ -64,7 +65,7 @@ impl Step {
 
 /// Works the queue for as long as the coordinator lives.
 pub async fn serve(coordinator: &Handle, bus: &Bus, settings: &Settings) {
-    let (outside, mut running) = (Arc::new(Outside::new(&settings.config, false)), JoinSet::new());
+    let (outside, mut running) = (Arc::new(Outside::new(&settings.config, Retries::ByTheCaller)), JoinSet::new());
     loop {
         match coordinator.ask(|core| core.next_jobs()).await {
             Ok(jobs) => {
@@ -117,10 +118,7 @@ impl Errand<'_> {
             }
             (Step::Look, Some(pushed)) => self.look(pushed, report).await.map(drop),
             (Step::Upkeep { feedback }, Some(pushed)) => self.survey(pushed, *feedback, report).await,
-            (Step::Merge { method, without_checks, delete_branch }, Some(pushed)) => {
-                let merged = self.merge(pushed, *method, *without_checks, report).await?;
-                if merged && *delete_branch { self.delete_branch(pushed).await } else { Ok(()) }
-            }
+            (Step::Merge(how), Some(pushed)) => self.merge(pushed, *how, report).await,
             (Step::Close { delete_branch }, Some(pushed)) => self.close(pushed, *delete_branch, report).await,
         }
     }
@@ -188,19 +186,12 @@ impl Errand<'_> {
         Ok(bench.branches(&self.remote(project).await?, &[branch]).await?.tips.remove(branch))
     }
 
-    /// Gives whether it is merged now.
-    async fn merge(
-        &self,
-        pushed: &Pushed,
-        method: Option<Method>,
-        without_checks: bool,
-        report: &mut Report,
-    ) -> Result<bool, Fault> {
-        let Some(found) = self.look(pushed, report).await? else { return Ok(false) };
+    async fn merge(&self, pushed: &Pushed, how: Merging, report: &mut Report) -> Result<(), Fault> {
+        let Some(found) = self.look(pushed, report).await? else { return Ok(()) };
         let now = Request { seen: report.seen.clone(), ..self.job.request.clone() };
-        if now.is_green(self.job.clock, without_checks) {
+        if now.is_green(self.job.clock, how.without_checks) {
             let (forge, project) = (self.forge()?, &pushed.place.project);
-            let method = match method {
+            let method = match how.method {
                 Some(method) => method,
                 None => forge.project(project).await?.first_method(),
             };
@@ -208,7 +199,8 @@ impl Errand<'_> {
             forge.merge(project, found.number, &pushed.commit, method).await?;
             report.seen.iter_mut().for_each(|seen| seen.state = PullState::Merged);
         }
-        Ok(report.seen.as_ref().is_some_and(|seen| seen.state == PullState::Merged))
+        let is_merged = report.seen.as_ref().is_some_and(|seen| seen.state == PullState::Merged);
+        if is_merged && how.delete_branch { self.delete_branch(pushed).await } else { Ok(()) }
     }
 
     async fn close(&self, pushed: &Pushed, delete_branch: bool, report: &mut Report) -> Result<(), Fault> {

@@ -11,11 +11,13 @@ mod orders;
 mod outcome;
 mod outside;
 mod pace;
+mod pause;
 mod plan;
 mod push;
 mod queue;
 mod request;
 mod text;
+mod upkeep;
 mod views;
 mod wording;
 

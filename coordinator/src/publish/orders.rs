@@ -10,8 +10,8 @@ use muster_proto::{
 
 use super::{
     forge,
-    queue::Pause,
-    request::{Request, Want},
+    pause::Until,
+    request::{Merging, Request, Want},
     wording::{self, Proposal},
 };
 use crate::{
@@ -27,27 +27,24 @@ impl Core {
         if harness.mode != Mode::Change || harness.recordings.is_some() {
             return Err(Refusal::Conflict(format!("`{name}` is a report or a replay, and has nothing to publish")));
         }
-        let settings = self.publishing.settings_of(name);
         let (mut ordered, mut proposals, mut queued) = (Ordered::default(), Vec::new(), Vec::new());
         let mut room = order.limit.map_or(u32::MAX, Into::into);
+        let settings = self.publishing.settings_of(name);
         for key in keys {
             let (status, outdated) = (self.status(name, &self.state.tasks[&key]), self.is_outdated(&key));
             let is_new = self.current_request(&key).is_none_or(|it| it.applied.is_none() && !it.is_over());
-            let reason = match () {
-                () if status != Status::Success => status.to_string(),
-                () if !(self.state.layers(&key).has_checks() || order.unverified || settings.unverified) => {
-                    "unverified".into()
-                }
-                () if self.is_rejected(&key) => "rejected".into(),
-                () if outdated && (order.approved || settings.approved_only) && !self.is_approved(&key) => {
-                    "not approved".into()
-                }
-                () if is_new && room == 0 => "over the limit".into(),
-                () if order.dry_run && !outdated => "published already".into(),
-                () => String::new(),
-            };
-            if !reason.is_empty() {
-                *ordered.left_out.entry(reason).or_default() += 1;
+            let may_be_unverified = order.unverified || settings.unverified;
+            let needs_approval = outdated && (order.approved || settings.approved_only);
+            let reasons = [
+                (status != Status::Success, &*status.to_string()),
+                (!may_be_unverified && !self.state.layers(&key).has_checks(), "unverified"),
+                (self.is_rejected(&key), "rejected"),
+                (needs_approval && !self.is_approved(&key), "not approved"),
+                (is_new && room == 0, "over the limit"),
+                (order.dry_run && !outdated, "published already"),
+            ];
+            if let Some((_, reason)) = reasons.into_iter().find(|(holds, _)| *holds) {
+                *ordered.left_out.entry(reason.into()).or_default() += 1;
                 continue;
             }
             room -= u32::from(is_new);
@@ -62,12 +59,8 @@ impl Core {
                 self.publisher.stale.insert(key);
             }
         }
-        let lifts = |pause: &Pause| !order.dry_run && (order.resume || !pause.needs_resume);
-        if self.publishing.lines.get(name).and_then(|line| line.pause.as_ref()).is_some_and(lifts) {
-            let line = self.publishing.lines.or_default(name);
-            line.pause = None;
-            line.accepted_at = order.resume.then_some(self.now.wall).or(line.accepted_at);
-            self.record(name, by, "resumed publishing".into());
+        if !order.dry_run {
+            self.lift_publishing_pause(name, by, if order.resume { Until::Resume } else { Until::Publish });
         }
         self.record_order(name, by, "publish", &queued);
         Ok((ordered, proposals))
@@ -75,14 +68,14 @@ impl Core {
 
     pub fn stop_publishing(&mut self, name: &Name, by: &str) -> Result<Ordered, Refusal> {
         self.campaign(name)?;
-        self.pause_publishing(name, by, format!("It was stopped by {by}."), true);
+        self.pause_publishing(name, by, format!("It was stopped by {by}."), Until::Resume);
         Ok(Ordered::default())
     }
 
     pub fn merge(&mut self, name: &Name, order: Merge, by: &str) -> Result<Ordered, Refusal> {
         let Merge { tasks, method, without_checks, delete_branch } = order;
         self.order(name, &tasks, by, "merge", |request| {
-            request.open().map(|_| Want::Merge { method, without_checks, delete_branch })
+            request.open().map(|_| Want::Merge(Merging { method, without_checks, delete_branch }))
         })
     }
 
@@ -92,7 +85,7 @@ impl Core {
 
     pub fn upkeep(&mut self, name: &Name, Chosen { tasks }: Chosen, by: &str) -> Result<Ordered, Refusal> {
         self.resume_for_redoing(name, by)?;
-        self.order(name, &tasks, by, "update", |it| (it.applied.is_some() && !it.is_over()).then_some(Want::Upkeep))
+        self.order(name, &tasks, by, "update", |it| it.needs_keeping_up().then_some(Want::Upkeep))
     }
 
     /// It only reads from the forge.
@@ -117,8 +110,8 @@ impl Core {
             let request = self.publishing.requests.get(&key);
             let awaits_update = request.is_some_and(Request::wants_publishing);
             let reason = match request.and_then(&want) {
-                Some(Want::Merge { .. }) if awaits_update => "with an update still to push".into(),
-                Some(Want::Merge { .. }) if request.is_some_and(|it| self.lacks_approval(&key, it)) => {
+                Some(Want::Merge(_)) if awaits_update => "with an update still to push".into(),
+                Some(Want::Merge(_)) if request.is_some_and(|it| self.lacks_approval(&key, it)) => {
                     "not approved".into()
                 }
                 Some(want) => {

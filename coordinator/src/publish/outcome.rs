@@ -1,24 +1,20 @@
-//! Takes in what a job found or did, and decides on upkeep.
+//! Takes in what a job found or did.
 
 use std::time::Duration;
 
-use muster_proto::{
-    message::Redo,
-    pull::Checks,
-    status::Status,
-    text::{counted, shorten},
-};
+use muster_proto::{pull::Checks, text::shorten};
 
 use super::{
-    forge::{Fault, Remark},
-    request::{Applied, Mergeable, Pushed, Request, Seen, Want, foreign_commits},
+    forge::Fault,
+    pause::Until,
+    request::{Applied, Mergeable, Pushed, Request, Seen, Want},
+    upkeep::Findings,
 };
 use crate::{Mode, core::Core, state::TaskKey};
 
 /// With waits that double from a second up to five minutes: a quarter of a minute, and about two hours.
 const MOST_ATTEMPTS_LOCAL: u32 = 5;
 const MOST_ATTEMPTS_SHARED: u32 = 32;
-const LONGEST_NOTE: usize = 20_000;
 
 /// A job fills it in as it goes, so a fault loses nothing that came before it.
 #[derive(Default)]
@@ -31,20 +27,12 @@ pub struct Report {
     pub fault: Option<Fault>,
 }
 
-/// For upkeep.
-pub struct Findings {
-    pub base_tip: Option<String>,
-    pub branch_tip: Option<String>,
-    /// Those that the agent has not had.
-    pub remarks: Vec<Remark>,
-}
-
 impl Core {
     /// A job asks this just before it writes, which a coordinator that has lost the lead cannot.
     pub(super) fn is_still_wanted(&self, key: &TaskKey, want: &Option<Want>) -> bool {
         let result_stands = |request: &Request| match want {
             Some(Want::Publish(run)) => self.state.tasks[key].run.as_ref() == Some(run),
-            Some(Want::Merge { .. }) => self.may_merge(key, request),
+            Some(Want::Merge(_)) => self.may_merge(key, request),
             _ => true,
         };
         self.publishing
@@ -79,7 +67,7 @@ impl Core {
         let is_new = self.publishing.requests[key].applied.is_none();
         let pauses = is_new && flight.pushes && matches!(fault, Some(Fault::Token(_)));
         if let Some(fault) = fault.as_ref().filter(|_| pauses) {
-            self.pause_publishing(&key.0, "muster", format!("{fault}."), false);
+            self.pause_publishing(&key.0, "muster", format!("{fault}."), Until::Publish);
         }
         let is_current = want.is_some() && self.publishing.requests[key].want == want;
         if withdrawn && is_current {
@@ -110,57 +98,4 @@ impl Core {
             self.keep_up(key, findings, want.is_some());
         }
     }
-
-    /// Starts a run from the published patch, if the base has moved or there is something to tell the agent.
-    fn keep_up(&mut self, key: &TaskKey, Findings { base_tip, branch_tip, mut remarks }: Findings, asked: bool) {
-        let (request, task) = (self.publishing.requests[key].clone(), &self.state.tasks[key]);
-        let (Some(pushed), Some(end)) = (&request.pushed, &task.end) else { return };
-        // After any run but upkeep's own failure, the published patch has been replaced, withdrawn or sent back.
-        let failed_to_follow = task.run == request.upkept && end.outcome.status() != Status::Success;
-        let superseded = task.run.as_ref() != Some(&pushed.run) && !failed_to_follow;
-        if superseded || task.fingerprint != pushed.fingerprint || !task.listed || request.want.is_some() {
-            return;
-        }
-        let complain = |core: &mut Self, why: String| core.change_request(key, |it| it.problem = Some(why));
-        match branch_tip {
-            Some(tip) if tip == pushed.commit => {}
-            Some(_) => return complain(self, foreign_commits(&request.branch)),
-            None => return complain(self, format!("the branch {} is gone", request.branch)),
-        }
-        if !remarks.is_empty() && request.rounds >= self.publishing.settings_of(&key.0).rounds {
-            remarks.clear();
-            let rounds = counted(request.rounds, "round");
-            complain(
-                self,
-                format!("there is more feedback after {rounds} with the agent: raise `pull_request.rounds`"),
-            );
-        }
-        let base_tip =
-            base_tip.filter(|tip| *tip != pushed.base_commit && (asked || Some(tip) != request.tried_base.as_ref()));
-        // Reviewers follow an added commit more easily than a rebase, so that waits if it can.
-        let latest = base_tip.is_some() && (remarks.is_empty() || conflicts(&request));
-        if !latest && remarks.is_empty() {
-            return;
-        }
-        let told: Vec<&str> = remarks.iter().map(|remark| remark.text.as_str()).collect();
-        let note = (!told.is_empty()).then(|| shorten(&told.join("\n\n"), LONGEST_NOTE));
-        let redo = Redo { from: pushed.run.clone(), note };
-        if let Err(refusal) = self.redo(key, redo.clone(), latest) {
-            return complain(self, refusal.to_string());
-        }
-        if !latest {
-            // A rebase that failed has left the task on a later base.
-            self.change_task(key, |task| task.base_commit = Some(pushed.base_commit.clone()));
-        }
-        self.change_request(key, |request| {
-            request.rounds += u8::from(redo.note.is_some());
-            request.heard.extend(remarks.into_iter().map(|remark| remark.id));
-            request.tried_base = base_tip.filter(|_| latest).or(request.tried_base.take());
-            request.redo = Some(redo);
-        });
-    }
-}
-
-fn conflicts(request: &Request) -> bool {
-    request.seen.as_ref().is_some_and(|seen| seen.mergeable == Mergeable::Conflict)
 }

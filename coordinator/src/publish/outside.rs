@@ -8,25 +8,25 @@ use std::{
 use muster_git::{Bench, Benches};
 use muster_proto::config::Config;
 
-use super::forge::{Fault, Forge};
+use super::forge::{Fault, Forge, Retries};
 
 pub struct Outside {
     pub config: Config,
-    patient: bool,
+    retries: Retries,
     forges: Mutex<HashMap<String, Arc<Forge>>>,
     benches: OnceLock<Benches>,
 }
 
 impl Outside {
-    pub fn new(config: &Config, patient: bool) -> Self {
-        Self { config: config.clone(), patient, forges: Mutex::default(), benches: OnceLock::new() }
+    pub fn new(config: &Config, retries: Retries) -> Self {
+        Self { config: config.clone(), retries, forges: Mutex::default(), benches: OnceLock::new() }
     }
 
     pub fn forge(&self, name: &str) -> Result<Arc<Forge>, Fault> {
         let mut forges = self.forges.lock().unwrap_or_else(PoisonError::into_inner);
         if !forges.contains_key(name) {
-            let mut forge = Forge::new(&self.config, name).map_err(|invalid| Fault::Lasting(invalid.problem))?;
-            forge.patient = self.patient;
+            let forge =
+                Forge::new(&self.config, name, self.retries).map_err(|invalid| Fault::Lasting(invalid.problem))?;
             forges.insert(name.to_owned(), Arc::new(forge));
         }
         Ok(forges[name].clone())

@@ -12,7 +12,7 @@ use muster_proto::{
 
 use super::{
     discover::{Discovery, each},
-    forge::{Fault, Forge, Grants, locate},
+    forge::{Fault, Forge, Grants, Retries, locate},
     outside::Outside,
     push::cannot_push,
 };
@@ -20,7 +20,7 @@ use crate::Settings;
 
 /// `known` is what the campaign has had so far.
 pub async fn plan(settings: &Settings, spec: &Spec, known: &[Repo], how: Planning) -> Result<Plan, Invalid> {
-    let outside = Outside::new(&settings.config, true);
+    let outside = Outside::new(&settings.config, Retries::InTheCall);
     let mut discovery = Discovery { outside: &outside, settings, left_out: BTreeMap::new() };
     let mut repos = Vec::new();
     for (entry, number) in spec.repos.iter().zip(1..) {
@@ -121,7 +121,7 @@ fn lacking(name: &str, grants: &Grants) -> Option<String> {
 impl Settings {
     /// Whether a forge answers and takes its token. Either way, in words for a person.
     pub async fn check_forge(&self, name: &str) -> Result<String, String> {
-        let forge = Forge::new(&self.config, name).map_err(|invalid| invalid.problem)?;
+        let forge = Forge::new(&self.config, name, Retries::ByTheCaller).map_err(|invalid| invalid.problem)?;
         let grants = forge.grants().await.map_err(|fault| fault.to_string())?;
         let can_write = forge.config.token_env.is_some() || forge.config.app.is_some();
         lacking(name, &grants).filter(|_| can_write).map_or_else(|| Ok(describe(&grants)), Err)

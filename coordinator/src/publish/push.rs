@@ -1,7 +1,7 @@
 //! Publishes one result: the commit, the push, and then the request.
 
 use jiff::Timestamp;
-use muster_git::{Bench, Draft, Remote};
+use muster_git::{Bench, Draft};
 
 use super::{
     forge::{Fault, Found, Text, locate},
@@ -119,7 +119,7 @@ impl Errand<'_> {
         tip: Option<String>,
     ) -> Result<Pushed, Fault> {
         let (job, base) = (self.job, &proposal.base_commit);
-        let (upstream, head): (Remote, Remote) = (self.remote(&place.project).await?, self.remote(place.head()).await?);
+        let (upstream, head) = (self.remote(&place.project).await?, self.remote(place.head()).await?);
         let mut there = None;
         if let Some(tip) = &tip {
             bench.fetch(&head, Some(&format!("refs/heads/{}", place.branch)), tip).await?;
@@ -138,7 +138,7 @@ impl Errand<'_> {
                     task: &job.task,
                     content: &content,
                     parent: tip.as_ref().filter(|_| on_top).unwrap_or(base),
-                    message: &proposal.message(on_top),
+                    message: &if on_top { proposal.further_message() } else { proposal.message() },
                     author: settings.author(),
                     sign_off: settings.sign_off,
                     sign: settings.sign,

@@ -3,24 +3,19 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use muster_proto::{
-    ids::Name,
-    pull::{Checks, PullRequest},
-    text::counted,
-};
+use muster_proto::{ids::Name, pull::PullRequest, text::counted};
 use serde::{Deserialize, Serialize};
 
 use super::{
     job::{Job, Step},
     pace::{Limits, Pace},
+    pause::Pause,
     request::{Clock, Request, Want},
 };
 use crate::{Mode, core::Core, state::TaskKey};
 
 /// Pushes at once, and as many other jobs, so that a long queue does not stop tracking.
 const JOBS_PER_FORGE: usize = 4;
-/// Fewer failures than this say nothing about a campaign.
-const FEWEST_FAILURES: usize = 3;
 /// A request that awaits no checks is looked at this many times less often.
 const AT_REST: u32 = 10;
 
@@ -34,13 +29,6 @@ pub struct Line {
     pub next_push: Option<Timestamp>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Pause {
-    pub message: String,
-    /// Whether only `--resume` lifts it, so that a script which publishes again does not.
-    pub needs_resume: bool,
-}
-
 /// A job that is out.
 pub struct Flight {
     pub forge: String,
@@ -48,6 +36,26 @@ pub struct Flight {
     pub pushes: bool,
     /// Whether someone asked for it.
     pub awaited: bool,
+}
+
+/// Requests that the same limits hold back.
+#[derive(PartialEq)]
+struct Lane {
+    forge: String,
+    pushes: bool,
+    /// Under `max_awaiting_checks`.
+    has_place: bool,
+}
+
+/// A look that is due. Those that someone waits for go first, then those that await their checks, each the longest
+/// unseen first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Look {
+    unasked: bool,
+    at_rest: bool,
+    last: Option<Timestamp>,
+    place: u32,
+    upkeep: bool,
 }
 
 impl Core {
@@ -80,12 +88,11 @@ impl Core {
         is_for_this_run && self.lacks_approval(key, request)
     }
 
-    /// Whether the coordinator will do what is wanted without a person. A pause stops only new requests.
+    /// Whether the coordinator will do what is wanted without a person.
     pub(super) fn is_due(&self, key: &TaskKey, request: &Request) -> bool {
-        let paused = || self.publishing.lines.get(&key.0).is_some_and(|line| line.pause.is_some());
         request.want.is_some()
             && self.is_awake(key)
-            && !(request.wants_publishing() && request.applied.is_none() && paused())
+            && !(request.wants_opening() && self.publishing_pause(&key.0).is_some())
             && !self.awaits_approval(key, request)
     }
 
@@ -103,36 +110,31 @@ impl Core {
         for place in &due {
             key.1 = *place;
             let request = &self.publishing.requests[&key];
-            // Once one has to wait, so do all that are like it, and they are passed over cheaply.
-            let lane = (&request.forge, request.wants_publishing(), request.awaits_checks(clock));
-            let is_full = full.iter().any(|(forge, pushes, placed)| (forge, *pushes, *placed) == lane);
-            if is_full || request.not_before > Some(now) || self.publisher.flights.contains_key(&key) {
+            let lane = Lane {
+                forge: request.forge.clone(),
+                pushes: request.wants_publishing(),
+                has_place: request.awaits_checks(clock),
+            };
+            // Once one has to wait, so do all in its lane, and they are passed over cheaply.
+            if full.contains(&lane) || request.not_before > Some(now) || self.publisher.flights.contains_key(&key) {
                 continue;
             }
-            let (forge, pushes, has_place) = (lane.0.clone(), lane.1, lane.2);
             let Some(step) = self.step_for(&key) else {
                 self.give_up_want(&key);
                 continue;
             };
-            let capped = awaiting >= settings.max_awaiting_checks.get() as usize && !has_place;
-            let limit = match () {
-                () if pushes && capped && !forge.is_empty() && !settings.branch_only => {
-                    Some(format!("{} that await their checks", counted(settings.max_awaiting_checks, "request")))
-                }
-                () if pushes && self.publishing.lines.get(name).is_some_and(|line| line.next_push > Some(now)) => {
-                    Some("the pace of `per_hour`".into())
-                }
-                () => self.forge_limit(&forge, step.writes()),
-            };
-            if limit.is_some() || !self.has_free_slot(&forge, pushes) {
+            let limit = self
+                .push_limit(name, settings, &lane, awaiting)
+                .or_else(|| self.forge_limit(&lane.forge, step.writes()));
+            if limit.is_some() || !self.has_free_slot(&lane.forge, |flight| flight.pushes == lane.pushes) {
                 held = held.or(limit);
-                full.push((forge, pushes, has_place));
+                full.push(lane);
                 continue;
             }
-            if let Some(rate) = settings.per_hour.filter(|_| pushes) {
+            if let Some(rate) = settings.per_hour.filter(|_| lane.pushes) {
                 self.publishing.lines.or_default(name).next_push = Some(now + Duration::from_secs(3600) / rate.get());
             }
-            awaiting += usize::from(pushes && !has_place);
+            awaiting += usize::from(lane.pushes && !lane.has_place);
             jobs.push(self.start(&key, self.publishing.requests[&key].want.clone(), step, clock));
         }
         match held {
@@ -149,10 +151,8 @@ impl Core {
             Want::Publish(run) => {
                 Step::Publish(Box::new(self.proposal(key).filter(|it| it.run == run && task.listed)?))
             }
-            Want::Merge { method, without_checks, delete_branch } if self.may_merge(key, request) => {
-                Step::Merge { method, without_checks, delete_branch }
-            }
-            Want::Merge { .. } => Step::Look,
+            Want::Merge(how) if self.may_merge(key, request) => Step::Merge(how),
+            Want::Merge(_) => Step::Look,
             Want::Close { delete_branch } => Step::Close { delete_branch },
             Want::Upkeep => self.upkeep_step(key),
         })
@@ -173,29 +173,28 @@ impl Core {
         }
     }
 
-    /// Those that someone waits for go first, then those that await their checks, each the longest unseen first.
     fn start_looks(&mut self, name: &Name, settings: &PullRequest, is_working: bool, jobs: &mut Vec<Job>) {
         let (clock, is_shared) = (self.clock(settings), self.settings.mode == Mode::Shared);
         let keeps_up = is_shared && settings.upkeep && self.state.campaigns[name].pause.is_none();
         let mut due = Vec::new();
         for (key, request) in self.publishing.of(name).filter(|(key, _)| !self.publisher.flights.contains_key(*key)) {
             let (asked, awaits) = (self.publisher.stale.contains(key), request.awaits_checks(clock));
-            let upkeep = keeps_up && !asked && !awaits && request.applied.is_some() && !request.is_over();
+            let upkeep = keeps_up && !asked && !awaits && request.needs_keeping_up();
             if asked || upkeep || (request.open().is_some() && (is_shared || (is_working && awaits))) {
                 let interval = self.limits(&request.forge).poll * if awaits { 1 } else { AT_REST };
                 let last = self.publisher.looked_at.get(key).copied();
                 if asked || last.is_none_or(|last| last + interval <= clock.now) {
-                    due.push((!asked, !awaits, last, key.1, upkeep));
+                    due.push(Look { unasked: !asked, at_rest: !awaits, last, place: key.1, upkeep });
                 }
             }
         }
         due.sort_unstable();
         let mut key = (name.clone(), 0);
-        for (unasked, _, _, place, upkeep) in due {
+        for Look { unasked, place, upkeep, .. } in due {
             key.1 = place;
             let forge = &self.publishing.requests[&key].forge;
             let too_soon = unasked && self.publisher.next_look.get(forge).is_some_and(|next| *next > clock.now);
-            if too_soon || !self.has_free_slot(forge, false) {
+            if too_soon || !self.has_free_slot(forge, |flight| !flight.pushes) {
                 continue;
             }
             if let Some(limit) = self.forge_limit(forge, 0) {
@@ -227,11 +226,24 @@ impl Core {
         self.publisher.flights.values().filter(move |flight| flight.forge == forge)
     }
 
-    fn has_free_slot(&self, forge: &str, pushes: bool) -> bool {
-        self.flights(forge).filter(|flight| flight.pushes == pushes).count() < JOBS_PER_FORGE
+    fn has_free_slot(&self, forge: &str, is_alike: impl Fn(&Flight) -> bool) -> bool {
+        self.flights(forge).filter(|flight| is_alike(flight)).count() < JOBS_PER_FORGE
     }
 
-    fn forge_limit(&self, forge: &String, writes: u32) -> Option<String> {
+    /// The campaign's own limit that holds the lane back, while `awaiting` requests await their checks.
+    fn push_limit(&self, name: &Name, settings: &PullRequest, lane: &Lane, awaiting: usize) -> Option<String> {
+        if !lane.pushes {
+            return None;
+        }
+        let needs_a_place = !lane.has_place && !lane.forge.is_empty() && !settings.branch_only;
+        if needs_a_place && awaiting >= settings.max_awaiting_checks.get() as usize {
+            return Some(format!("{} that await their checks", counted(settings.max_awaiting_checks, "request")));
+        }
+        let next_push = self.publishing.lines.get(name)?.next_push?;
+        (next_push > self.now.wall).then(|| "the pace of `per_hour`".into())
+    }
+
+    fn forge_limit(&self, forge: &str, writes: u32) -> Option<String> {
         let unused = Pace::default();
         let (pace, now) = (self.publishing.paces.get(forge).unwrap_or(&unused), self.now.wall);
         if let Some(until) = pace.blocked_until.filter(|until| *until > now) {
@@ -240,35 +252,5 @@ impl Core {
         let in_flight = self.flights(forge).map(|flight| flight.writes).sum();
         (writes > 0 && !pace.has_room(self.limits(forge), now, in_flight, writes))
             .then(|| format!("the limit on writes to the forge `{forge}`"))
-    }
-
-    /// Pauses the queue if the checks of most requests have failed, and more would be opened.
-    fn judge_checks(&mut self, name: &Name) {
-        let line = self.publishing.lines.get(name).cloned().unwrap_or_default();
-        let (mut failed, mut passed, mut more) = (0, 0, false);
-        for (_, request) in self.publishing.of(name) {
-            more |= request.wants_publishing() && request.applied.is_none();
-            let counts = request.pushed.as_ref().is_some_and(|pushed| Some(pushed.at) > line.accepted_at);
-            match request.seen.as_ref().filter(|_| counts).map(|seen| seen.checks) {
-                Some(Checks::Failed) => failed += 1,
-                Some(Checks::Passed) => passed += 1,
-                _ => {}
-            }
-        }
-        if more && line.pause.is_none() && failed >= FEWEST_FAILURES && failed > passed {
-            let message = format!("The checks of {failed} of {} requests have failed.", failed + passed);
-            self.pause_publishing(name, "muster", message, true);
-        }
-    }
-
-    pub(super) fn pause_publishing(&mut self, name: &Name, by: &str, why: String, needs_resume: bool) {
-        let line = self.publishing.lines.or_default(name);
-        if line.pause.as_ref().is_none_or(|pause| !pause.needs_resume) {
-            let message =
-                format!("{why} `muster publish {name}{}` goes on.", if needs_resume { " --resume" } else { "" });
-            if line.pause.replace(Pause { message, needs_resume }).is_none() {
-                self.record(name, by, "paused publishing".into());
-            }
-        }
     }
 }

@@ -50,15 +50,18 @@ pub struct Request {
 pub enum Want {
     /// This run's result, and no later one.
     Publish(RunId),
-    Merge {
-        method: Option<Method>,
-        without_checks: bool,
-        delete_branch: bool,
-    },
+    Merge(Merging),
     Close {
         delete_branch: bool,
     },
     Upkeep,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Merging {
+    pub method: Option<Method>,
+    pub without_checks: bool,
+    pub delete_branch: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -157,6 +160,16 @@ impl Request {
         matches!(self.want, Some(Want::Publish(_)))
     }
 
+    /// Whether what is wanted is its first publication, which is all that a pause stops.
+    pub fn wants_opening(&self) -> bool {
+        self.wants_publishing() && self.applied.is_none()
+    }
+
+    /// Whether it has been published, and is neither merged nor closed.
+    pub fn needs_keeping_up(&self) -> bool {
+        self.applied.is_some() && !self.is_over()
+    }
+
     /// If it is open, and Muster's own.
     pub fn open(&self) -> Option<(&Pushed, &Seen)> {
         self.pushed.as_ref().zip(self.seen.as_ref().filter(|seen| seen.is_open()))
@@ -176,11 +189,10 @@ impl Request {
     pub fn taken_over(&self, clock: Clock) -> Option<String> {
         let (pushed, seen) = self.open()?;
         let lags = pushed.replaced.as_ref() == Some(&seen.head) && self.awaits_checks(clock);
-        match () {
-            () if seen.head != pushed.commit && !lags => Some(foreign_commits(&self.branch)),
-            () if seen.base != pushed.place.base => Some(format!("someone else moved its base to {}", seen.base)),
-            () => None,
+        if seen.head != pushed.commit && !lags {
+            return Some(foreign_commits(&self.branch));
         }
+        (seen.base != pushed.place.base).then(|| format!("someone else moved its base to {}", seen.base))
     }
 
     /// What an open request waits for on the forge.

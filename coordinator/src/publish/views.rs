@@ -47,10 +47,9 @@ impl Core {
 
     pub fn pulls_view(&self, name: &Name) -> Option<Pulls> {
         let (settings, live) = (self.publishing.settings_of(name), &self.publisher);
-        let pause = self.publishing.lines.get(name).and_then(|line| line.pause.as_ref());
         let mut pulls = Pulls {
             held: live.held.get(name).cloned(),
-            paused: pause.map(|pause| pause.message.clone()),
+            paused: self.publishing_pause(name).map(|pause| pause.message.clone()),
             ..Pulls::default()
         };
         for (key, request) in self.publishing.of(name) {
@@ -75,19 +74,25 @@ impl Core {
     /// With the reason, where that is not the request's own `problem`.
     fn waits_for(&self, key: &TaskKey, request: &Request, settings: &PullRequest) -> Option<(Wait, Option<String>)> {
         let clock = self.clock(settings);
-        match () {
-            () if request.is_over() => None,
-            () if self.awaits_approval(key, request) => Some((Wait::Approval, None)),
-            () if request.wants_publishing() => Some((Wait::Queue, None)),
-            () if request.state() != PullState::Failed && self.state.tasks[key].end.is_none() => {
-                Some((Wait::Upkeep, None))
-            }
-            () => match request.taken_over(clock).or_else(|| self.newer_result(key, request)) {
-                None if request.open().is_some() && self.lacks_approval(key, request) => Some((Wait::Approval, None)),
-                None if request.problem.is_none() => request.obstacle(clock).map(|wait| (wait, None)),
-                why => Some((Wait::Attention, why)),
-            },
+        if request.is_over() {
+            return None;
         }
+        let wait = if self.awaits_approval(key, request) {
+            Wait::Approval
+        } else if request.wants_publishing() {
+            Wait::Queue
+        } else if request.state() != PullState::Failed && self.state.tasks[key].end.is_none() {
+            Wait::Upkeep
+        } else if let Some(why) = request.taken_over(clock).or_else(|| self.newer_result(key, request)) {
+            return Some((Wait::Attention, Some(why)));
+        } else if request.open().is_some() && self.lacks_approval(key, request) {
+            Wait::Approval
+        } else if request.problem.is_some() {
+            Wait::Attention
+        } else {
+            request.obstacle(clock)?
+        };
+        Some((wait, None))
     }
 
     /// Why what was pushed is not the task's result, if it is not.

@@ -122,18 +122,17 @@ impl Proposal {
 
     /// What only a row's values can have made wrong.
     pub fn check(&self) -> Result<(), Fault> {
+        if !is_branch(&self.branch) {
+            return Err(Fault::Lasting(format!("`pull_request.branch` gives {:?}, which is no branch", self.branch)));
+        }
+        if let Some(text) = self.ticket().filter(|text| ticket(text).is_none()) {
+            return Err(Fault::Lasting(format!("`pull_request.closes` gives {text:?}: {TICKET_FORMS}")));
+        }
         let People { labels, reviewers, assignees } = self.people();
-        let odd = labels.iter().chain(&reviewers).chain(&assignees).find(|name| name.contains(',') || name.len() > 250);
-        Err(Fault::Lasting(match (self.ticket(), odd) {
-            _ if !is_branch(&self.branch) => {
-                format!("`pull_request.branch` gives {:?}, which is no branch", self.branch)
-            }
-            (Some(text), _) if ticket(&text).is_none() => {
-                format!("`pull_request.closes` gives {text:?}: {TICKET_FORMS}")
-            }
-            (_, Some(name)) => format!("{name:?} is not one label or one account"),
-            _ => return Ok(()),
-        }))
+        match labels.iter().chain(&reviewers).chain(&assignees).find(|name| name.contains(',') || name.len() > 250) {
+            Some(name) => Err(Fault::Lasting(format!("{name:?} is not one label or one account"))),
+            None => Ok(()),
+        }
     }
 
     fn ticket(&self) -> Option<String> {
@@ -158,13 +157,14 @@ impl Proposal {
         if title.is_empty() { self.campaign.to_string() } else { headline(&title, 240) }
     }
 
-    /// `on_top` is whether the commit follows one of Muster's own.
-    pub fn message(&self, on_top: bool) -> String {
+    pub fn message(&self) -> String {
         let own = self.settings.commit_message.as_ref().map(|text| self.fill(text, inert));
-        match own.filter(|text| !text.trim().is_empty()) {
-            _ if on_top && self.answers_feedback => "Address review comments and failed checks".into(),
-            own => own.unwrap_or_else(|| self.title()),
-        }
+        own.filter(|text| !text.trim().is_empty()).unwrap_or_else(|| self.title())
+    }
+
+    /// For a commit that follows one of Muster's own.
+    pub fn further_message(&self) -> String {
+        if self.answers_feedback { "Address review comments and failed checks".into() } else { self.message() }
     }
 
     fn introduction(&self) -> String {
@@ -220,23 +220,11 @@ impl Proposal {
     pub fn preview(&self) -> Preview {
         let action = match self.check() {
             Err(fault) => format!("fail: {fault}"),
-            Ok(()) => if self.is_update {
-                "update"
-            } else if self.branch_only {
-                "push"
-            } else {
-                "open"
-            }
-            .into(),
+            Ok(()) if self.is_update => "update".into(),
+            Ok(()) if self.branch_only => "push".into(),
+            Ok(()) => "open".into(),
         };
         let (repo, branch) = (self.repo.to_string(), self.branch.clone());
-        Preview {
-            repo,
-            action,
-            branch,
-            title: self.title(),
-            commit_message: self.message(false),
-            body: self.body(None),
-        }
+        Preview { repo, action, branch, title: self.title(), commit_message: self.message(), body: self.body(None) }
     }
 }

@@ -108,40 +108,30 @@ pub fn a_rate_limit_is_waited_out_across_a_restart(site: Site) {
     assert_eq!(site.forge.request("api").state, "open");
 }
 
-#[test]
-fn a_request_that_the_lookup_missed_is_taken_over_when_the_forge_refuses_a_second() {
-    for kind in [Kind::Gitea, Kind::Github, Kind::Gitlab] {
-        let site = Site::on(kind);
-        site.repos(&["api"]);
-        site.run(json!({}));
-        site.muster("publish c", 0);
-        site.muster("delete c", 0);
-        site.run(json!({}));
-        let mut nothing = Some((if kind == Kind::Gitea { 404 } else { 200 }, vec![], "[]".into()));
-        let looks_up = |path: &str| path.contains("state=all") || path.contains("/pulls/main/");
-        site.forge.interfere(move |request| nothing.take_if(|_| looks_up(&request.path)).map(Interference::Answer));
-        site.muster("publish c", 0);
-        let attempts = site.forge.seen().iter().filter(|request| request.opens_a_request()).count();
-        assert_eq!((site.pulls(&["number"]), site.forge.requests("api").len(), attempts), (json!({"api": "1"}), 1, 2));
-    }
+pub fn a_request_that_the_lookup_missed_is_taken_over_when_the_forge_refuses_a_second(site: Site) {
+    site.repos(&["api"]);
+    site.run(json!({}));
+    site.muster("publish c", 0);
+    site.muster("delete c", 0);
+    site.run(json!({}));
+    let mut nothing = Some((if site.forge.kind == Kind::Gitea { 404 } else { 200 }, vec![], "[]".into()));
+    let looks_up = |path: &str| path.contains("state=all") || path.contains("/pulls/main/");
+    site.forge.interfere(move |request| nothing.take_if(|_| looks_up(&request.path)).map(Interference::Answer));
+    site.muster("publish c", 0);
+    let attempts = site.forge.seen().iter().filter(|request| request.opens_a_request()).count();
+    assert_eq!((site.pulls(&["number"]), site.forge.requests("api").len(), attempts), (json!({"api": "1"}), 1, 2));
 }
 
-#[test]
-fn a_push_just_before_the_merge_is_not_merged() {
-    for kind in [Kind::Gitea, Kind::Github, Kind::Gitlab] {
-        let site = Site::on(kind);
-        site.repos(&["api"]);
-        site.run(json!({}));
-        site.muster("publish c", 0);
-        site.forge.check("api", "success", "");
-        site.forge.interfere(|request| request.path.ends_with("/merge").then_some(Interference::Hold));
-        let merger = site.project.start("merge c");
-        wait_until("the merge is asked for", || {
-            site.forge.seen().iter().any(|request| request.path.ends_with("/merge"))
-        });
-        site.forge.push("api", "muster/c", "echo unchecked > b");
-        site.forge.interfere(|_| None);
-        assert_has(&merger.wait().exits(1).stdout, "1 attention");
-        assert_eq!(site.forge.request("api").state, "open");
-    }
+pub fn a_push_just_before_the_merge_is_not_merged(site: Site) {
+    site.repos(&["api"]);
+    site.run(json!({}));
+    site.muster("publish c", 0);
+    site.forge.check("api", "success", "");
+    site.forge.interfere(|request| request.path.ends_with("/merge").then_some(Interference::Hold));
+    let merger = site.project.start("merge c");
+    wait_until("the merge is asked for", || site.forge.seen().iter().any(|request| request.path.ends_with("/merge")));
+    site.forge.push("api", "muster/c", "echo unchecked > b");
+    site.forge.interfere(|_| None);
+    assert_has(&merger.wait().exits(1).stdout, "1 attention");
+    assert_eq!(site.forge.request("api").state, "open");
 }

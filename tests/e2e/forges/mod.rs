@@ -10,7 +10,7 @@ mod tokens;
 mod upkeep;
 
 use muster_testkit::{
-    Finished, Project,
+    Finished, Fleet, Project,
     forge::{Forge, Kind},
     project::short_name,
     wait_until,
@@ -41,6 +41,8 @@ on_each_forge! {
     faults::peoples_commits_and_decisions_stand,
     faults::a_crash_at_any_point_leaves_one_request,
     faults::a_rate_limit_is_waited_out_across_a_restart,
+    faults::a_request_that_the_lookup_missed_is_taken_over_when_the_forge_refuses_a_second,
+    faults::a_push_just_before_the_merge_is_not_merged,
     queue::ci_is_not_flooded_and_failing_checks_pause_the_queue,
     upkeep::feedback_adds_a_commit_and_a_conflict_goes_to_the_agent,
 }
@@ -100,6 +102,22 @@ impl Site {
     fn writes(&self) -> usize {
         self.forge.seen().iter().filter(|request| request.writes()).count()
     }
+}
+
+/// The worker has no write token.
+fn fleet(mut site: Site) -> (Fleet, Forge) {
+    site.configure("read_token_env = 'READ_TOKEN'");
+    site.project.env.insert("MUSTER_ALLOWED_REPOS".into(), site.forge.url());
+    let mut fleet = Fleet::start(site.project);
+    let token = fleet.project.env.remove("FORGE_TOKEN").unwrap();
+    fleet.project.env.insert("READ_TOKEN".into(), token.clone());
+    fleet.add_worker(2);
+    fleet.project.env.insert("FORGE_TOKEN".into(), token);
+    (fleet, site.forge)
+}
+
+fn requests(fleet: &Fleet) -> Value {
+    fleet.api("GET", "/v1/campaigns/c", None)["pull_requests"].take()
 }
 
 /// For each repository that has a request, these of its fields, with spaces between them.

@@ -3,29 +3,13 @@
 use std::time::{Duration, Instant};
 
 use muster_testkit::{
-    Fleet, assert_has,
-    forge::{Forge, Interference, Kind},
+    assert_has,
+    forge::{Interference, Kind},
     wait_until,
 };
 use serde_json::{Value, json};
 
-use super::{Site, pulls};
-
-/// The worker has no write token.
-pub fn fleet(mut site: Site) -> (Fleet, Forge) {
-    site.configure("read_token_env = 'READ_TOKEN'");
-    site.project.env.insert("MUSTER_ALLOWED_REPOS".into(), site.forge.url());
-    let mut fleet = Fleet::start(site.project);
-    let token = fleet.project.env.remove("FORGE_TOKEN").unwrap();
-    fleet.project.env.insert("READ_TOKEN".into(), token.clone());
-    fleet.add_worker(2);
-    fleet.project.env.insert("FORGE_TOKEN".into(), token);
-    (fleet, site.forge)
-}
-
-pub fn requests(fleet: &Fleet) -> Value {
-    fleet.api("GET", "/v1/campaigns/c", None)["pull_requests"].take()
-}
+use super::{Site, fleet, pulls, requests};
 
 pub fn ci_is_not_flooded_and_failing_checks_pause_the_queue(site: Site) {
     site.repos(&["r1", "r2", "r3", "r4", "r5"]);

@@ -3,7 +3,7 @@
 use muster_testkit::{assert_has, forge::Kind, process::Signal, wait_until};
 use serde_json::json;
 
-use super::Site;
+use super::{Site, fleet};
 
 #[test]
 fn a_row_that_moves_to_another_repository_gets_a_request_there() {
@@ -56,7 +56,7 @@ fn upkeep_lifts_no_pause_that_holds_other_tasks() {
     let site = Site::on(Kind::Github);
     site.repos(&["api", "web"]);
     site.campaign(json!({}));
-    let (fleet, forge) = super::queue::fleet(site);
+    let (fleet, forge) = fleet(site);
     let muster = |arguments: &str| fleet.project.muster(arguments);
     muster("run campaign.yaml").exits(0);
     muster("publish c api").exits(0);

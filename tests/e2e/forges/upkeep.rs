@@ -3,10 +3,7 @@
 use muster_testkit::{Model, Reply, assert_has, forge::Kind, wait_until};
 use serde_json::json;
 
-use super::{
-    Site, pulls,
-    queue::{fleet, requests},
-};
+use super::{Site, fleet, pulls, requests};
 
 /// Each run writes to `a` what the newest thing that it was told calls for.
 fn model() -> Model {

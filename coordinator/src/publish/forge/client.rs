@@ -3,13 +3,16 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use muster_proto::{forge::ForgeKind, text::headline};
+use muster_proto::{
+    forge::ForgeKind,
+    text::{headline, with_causes},
+};
 use reqwest::{Method, header::HeaderMap};
 use secrecy::{ExposeSecret, SecretString};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Fault, Forge};
+use super::{Fault, Forge, Retries};
 
 const LARGEST_ANSWER: usize = 32 << 20;
 const MOST_PAGES: usize = 10_000;
@@ -83,6 +86,7 @@ impl Forge {
     }
 
     pub(super) async fn call_url(&self, method: Method, url: &str, body: Option<&Value>) -> Result<Answer, Fault> {
+        let patient = self.retries == Retries::InTheCall;
         let (mut attempt, mut renewed) = (0, false);
         loop {
             attempt += 1;
@@ -91,8 +95,8 @@ impl Forge {
                     renewed = true;
                     Duration::ZERO
                 }
-                Err(Fault::Limited(wait)) if self.patient && attempt < 5 && wait <= LONGEST_PATIENCE => wait,
-                Err(Fault::Passing(_)) if self.patient && attempt < 3 => Duration::from_millis(500 * attempt),
+                Err(Fault::Limited(wait)) if patient && attempt < 5 && wait <= LONGEST_PATIENCE => wait,
+                Err(Fault::Passing(_)) if patient && attempt < 3 => Duration::from_millis(500 * attempt),
                 ended => return ended,
             };
             tokio::time::sleep(wait).await;
@@ -113,7 +117,10 @@ impl Forge {
             if self.kind == ForgeKind::Github {
                 request = request.header("accept", "application/vnd.github+json");
             }
-            let response = body.into_iter().fold(request, |request, body| request.json(body)).send().await;
+            if let Some(body) = body {
+                request = request.json(body);
+            }
+            let response = request.send().await;
             let answer = read(response.map_err(|error| unreachable(&call, error))?, call.clone()).await?;
             let keeps_method =
                 matches!(answer.status, 307 | 308) || (method == Method::GET && answer.status / 100 == 3);
@@ -142,8 +149,13 @@ impl Forge {
         })
     }
 
-    /// Every item, or a fault. `path` ends in `?` or `&`, and `field` names the list if the answer is an object.
-    pub(super) async fn pages<T: DeserializeOwned>(&self, path: &str, field: &str) -> Result<Vec<T>, Fault> {
+    /// Every item, or a fault. If `path` has a query, it ends in `?` or `&`.
+    pub(super) async fn pages<T: DeserializeOwned>(&self, path: &str) -> Result<Vec<T>, Fault> {
+        self.pages_at(path, "").await
+    }
+
+    /// The same, where each answer has its list at this JSON pointer.
+    pub(super) async fn pages_at<T: DeserializeOwned>(&self, path: &str, pointer: &str) -> Result<Vec<T>, Fault> {
         let (path, filter) = path.split_once('?').unwrap_or((path, ""));
         let size = if self.kind == ForgeKind::Gitea { "limit=50" } else { "per_page=100" };
         let (mut items, mut query, mut most) = (Vec::new(), format!("{filter}{size}"), None);
@@ -151,7 +163,7 @@ impl Forge {
             let answer = self.call(Method::GET, &format!("{path}?{query}"), None).await?;
             let mut body: Value = answer.json()?;
             let (stated, timed_out) = (body["total_count"].as_u64(), body["incomplete_results"] == true);
-            let list = if field.is_empty() { body } else { body.get_mut(field).map(Value::take).unwrap_or_default() };
+            let list = body.pointer_mut(pointer).map(Value::take).unwrap_or_default();
             let list: Option<Vec<T>> = serde_json::from_value(list).map_err(|error| answer.unreadable(error))?;
             let is_empty = list.as_ref().is_none_or(Vec::is_empty);
             items.extend(list.into_iter().flatten());
@@ -189,9 +201,7 @@ pub(super) async fn read(mut response: reqwest::Response, call: String) -> Resul
 }
 
 pub(super) fn unreachable(call: &str, error: reqwest::Error) -> Fault {
-    let error = error.without_url();
-    let cause = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source()).last();
-    Fault::Passing(format!("{call} got no answer: {}", cause.map(ToString::to_string).unwrap_or_default()))
+    Fault::Passing(format!("{call} got no answer: {}", with_causes(&error.without_url())))
 }
 
 #[cfg(test)]

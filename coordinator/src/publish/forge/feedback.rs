@@ -95,7 +95,7 @@ impl Forge {
             }
         }
         for (kind, path) in lists {
-            all.extend(self.pages(&path, "").await?.into_iter().map(|comment| (kind, comment)));
+            all.extend(self.pages(&path).await?.into_iter().map(|comment| (kind, comment)));
         }
         let mut remarks = Vec::new();
         for (kind, comment) in all {

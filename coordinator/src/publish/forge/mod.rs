@@ -66,19 +66,26 @@ fn unless<T>(statuses: &[u16], result: Result<T, Fault>) -> Result<Option<T>, Fa
     }
 }
 
+/// Who waits out a limit or a passing fault.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Retries {
+    InTheCall,
+    /// The queue has its own, durable, way.
+    ByTheCaller,
+}
+
 pub struct Forge {
     pub name: String,
     pub config: forge::Forge,
     kind: ForgeKind,
     http: reqwest::Client,
-    /// Whether a call waits out a limit and a passing fault by itself. The queue has its own, durable, way.
-    pub patient: bool,
+    retries: Retries,
     minted: Mutex<Option<token::Minted>>,
     account: OnceCell<String>,
 }
 
 impl Forge {
-    pub fn new(config: &Config, name: &str) -> Result<Self, Invalid> {
+    pub fn new(config: &Config, name: &str, retries: Retries) -> Result<Self, Invalid> {
         let known: Vec<_> = config.forges.keys().collect();
         let unknown = || Invalid::new("forge", format!("muster.toml has no [forges.{name}], only {known:?}"));
         let own = config.forges.get(name).ok_or_else(unknown)?.clone();
@@ -89,7 +96,7 @@ impl Forge {
             kind: own.kind,
             config: own,
             http: http.map_err(|error| Invalid::new("network", error.to_string()))?,
-            patient: false,
+            retries,
             minted: Mutex::default(),
             account: OnceCell::new(),
         })

@@ -70,16 +70,16 @@ impl Forge {
         };
         let is_gitlab = self.kind == ForgeKind::Gitlab;
         let own = async || match self.kind {
-            _ if self.config.app.is_some() => self.pages("/installation/repositories", "repositories").await,
-            ForgeKind::Gitlab => self.pages(&format!("/{order}membership=true&"), "").await,
-            _ => self.pages::<Project>(&format!("/user/{order}"), "").await,
+            _ if self.config.app.is_some() => self.pages_at("/installation/repositories", "/repositories").await,
+            ForgeKind::Gitlab => self.pages(&format!("/{order}membership=true&")).await,
+            _ => self.pages::<Project>(&format!("/user/{order}")).await,
         };
         if let Some(org) = &query.org {
             let depth = if is_gitlab { "include_subgroups=true&with_shared=false&" } else { "" };
-            return self.pages(&format!("/{group}/{}/{order}{depth}", encoded(org)), "").await;
+            return self.pages(&format!("/{group}/{}/{order}{depth}", encoded(org))).await;
         }
         let Some(user) = &query.user else { return own().await };
-        let mut all = self.pages(&format!("/users/{}/{order}", encoded(user)), "").await?;
+        let mut all = self.pages(&format!("/users/{}/{order}", encoded(user))).await?;
         if self.kind == ForgeKind::Github {
             // That list has only the public ones.
             let theirs = |it: &Project| it.full_name.split('/').next().is_some_and(|it| it.eq_ignore_ascii_case(user));
@@ -95,11 +95,11 @@ impl Forge {
             (ForgeKind::Github, org) => {
                 let (key, owner) = org.as_ref().map_or(("user", query.user.as_ref()), |org| ("org", Some(org)));
                 let terms = encoded(&format!("{search} {key}:{}", owner.map_or("", |owner| owner)));
-                (self.pages(&format!("/search/code?q={terms}&"), "items").await?, "/repository/id")
+                (self.pages_at(&format!("/search/code?q={terms}&"), "/items").await?, "/repository/id")
             }
             (ForgeKind::Gitlab, Some(group)) => {
                 let path = format!("/groups/{}/search?scope=blobs&search={}&", encoded(group), encoded(search));
-                (self.pages(&path, "").await?, "/project_id")
+                (self.pages(&path).await?, "/project_id")
             }
             (ForgeKind::Gitlab, None) => return refused("GitLab searches the code of groups only"),
             (ForgeKind::Gitea, _) => return refused("Gitea's API has no code search"),

@@ -93,10 +93,10 @@ impl Forge {
                 let fork = place.fork.as_ref().map(|fork| format!("{fork}:")).unwrap_or_default();
                 return unless(&[404], self.get(&format!("{list}/{base}/{fork}{}", place.branch)).await);
             }
-            Github => self.pages(&format!("{list}?state=all&head={}&", encoded(&owned_head(place))), "").await?,
+            Github => self.pages(&format!("{list}?state=all&head={}&", encoded(&owned_head(place)))).await?,
             Gitlab => {
                 let path = format!("{list}?state=all&source_branch={}&", encoded(&place.branch));
-                let mut all: Vec<Found> = self.pages(&path, "").await?;
+                let mut all: Vec<Found> = self.pages(&path).await?;
                 if !all.is_empty() {
                     let source = self.project(place.head()).await?.id;
                     all.retain(|found| found.rest["source_project_id"] == source);

@@ -107,26 +107,26 @@ impl Forge {
             let pipeline = &found.rest["head_pipeline"];
             let commit = encoded(pipeline["sha"].as_str().unwrap_or_default());
             let path = format!("{}/repository/commits/{commit}/statuses", self.at(&pipeline["project_id"].to_string()));
-            return self.pages(&path, "").await;
+            return self.pages(&path).await;
         }
         let commit = format!("{}/commits/{}", self.at(project), encoded(&found.seen().head));
         // The combined state is no use: GitHub's is `pending` when there is no status at all.
-        let mut all: Vec<Check> = self.pages(&format!("{commit}/status"), "statuses").await?;
+        let mut all: Vec<Check> = self.pages_at(&format!("{commit}/status"), "/statuses").await?;
         if self.kind == ForgeKind::Github {
-            all.extend(self.pages(&format!("{commit}/check-runs"), "check_runs").await?);
+            all.extend(self.pages_at(&format!("{commit}/check-runs"), "/check_runs").await?);
         }
         Ok(all)
     }
 
     pub(super) async fn reviews(&self, project: &str, number: u64) -> Result<Vec<Review>, Fault> {
-        self.pages(&format!("{}/reviews", self.at_request(project, number)), "").await
+        self.pages(&format!("{}/reviews", self.at_request(project, number))).await
     }
 
     async fn reviewed(&self, project: &str, found: &Found) -> Result<Reviewed, Fault> {
         let mut latest = BTreeMap::new();
         if self.kind == ForgeKind::Gitlab {
             let path = format!("{}/reviewers", self.at_request(project, found.number));
-            for reviewer in self.pages::<Value>(&path, "").await? {
+            for reviewer in self.pages::<Value>(&path).await? {
                 if reviewer["state"] == "requested_changes" {
                     return Ok(Reviewed::ChangesRequested);
                 }
