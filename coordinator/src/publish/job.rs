@@ -70,7 +70,7 @@ pub async fn serve(coordinator: &Handle, bus: &Bus, settings: &Settings) {
         match coordinator.ask(|core| core.next_jobs()).await {
             Ok(jobs) => {
                 for job in jobs {
-                    running.spawn(work(job, outside.clone(), coordinator.clone(), bus.clone()));
+                    running.spawn(work(Arc::new(job), outside.clone(), coordinator.clone(), bus.clone()));
                 }
             }
             // The next leader starts them again.
@@ -83,7 +83,7 @@ pub async fn serve(coordinator: &Handle, bus: &Bus, settings: &Settings) {
     }
 }
 
-async fn work(job: Job, outside: Arc<Outside>, coordinator: Handle, bus: Bus) {
+async fn work(job: Arc<Job>, outside: Arc<Outside>, coordinator: Handle, bus: Bus) {
     let mut report = Report::default();
     let errand = Errand { job: &job, outside: &outside, coordinator: &coordinator, bus: &bus };
     let ended = tokio::time::timeout(LONGEST_JOB, Box::pin(errand.run(&mut report))).await;
@@ -91,12 +91,12 @@ async fn work(job: Job, outside: Arc<Outside>, coordinator: Handle, bus: Bus) {
     if let Some(fault) = &report.fault {
         tracing::info!(campaign = %job.key.0, repo = %job.repo, "a pull request's job failed: {fault}");
     }
-    let _ = coordinator.ask(move |core| core.finish_job(&job.key, job.want, report)).await;
+    let _ = coordinator.ask(move |core| core.finish_job(&job, report)).await;
 }
 
 /// A job, and the means to do it.
 pub struct Errand<'a> {
-    pub job: &'a Job,
+    pub job: &'a Arc<Job>,
     pub outside: &'a Outside,
     pub coordinator: &'a Handle,
     pub bus: &'a Bus,
@@ -136,8 +136,8 @@ impl Errand<'_> {
     }
 
     pub async fn confirm(&self) -> Result<(), Fault> {
-        let (key, want) = (self.job.key.clone(), self.job.want.clone());
-        let wanted = self.coordinator.ask(move |core| core.is_still_wanted(&key, &want)).await?;
+        let job = self.job.clone();
+        let wanted = self.coordinator.ask(move |core| core.is_still_wanted(&job)).await?;
         if wanted { Ok(()) } else { Err(Fault::Passing("it was called off".into())) }
     }
 

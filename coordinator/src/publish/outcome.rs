@@ -6,11 +6,12 @@ use muster_proto::{pull::Checks, text::shorten};
 
 use super::{
     forge::Fault,
+    job::Job,
     pause::Until,
     request::{Applied, Mergeable, Pushed, Request, Seen, Want},
     upkeep::Findings,
 };
-use crate::{Mode, core::Core, state::TaskKey};
+use crate::{Mode, core::Core};
 
 /// With waits that double from a second up to five minutes: a quarter of a minute, and about two hours.
 const MOST_ATTEMPTS_LOCAL: u32 = 5;
@@ -29,20 +30,29 @@ pub struct Report {
 
 impl Core {
     /// A job asks this just before it writes, which a coordinator that has lost the lead cannot.
-    pub(super) fn is_still_wanted(&self, key: &TaskKey, want: &Option<Want>) -> bool {
+    pub(super) fn is_still_wanted(&self, job: &Job) -> bool {
+        let Job { key, want, .. } = job;
         let result_stands = |request: &Request| match want {
             Some(Want::Publish(run)) => self.state.tasks[key].run.as_ref() == Some(run),
             Some(Want::Merge(_)) => self.may_merge(key, request),
             _ => true,
         };
-        self.publishing
-            .requests
-            .get(key)
-            .is_some_and(|it| it.want == *want && self.is_due(key, it) && result_stands(it))
+        self.request_of(job).is_some_and(|it| it.want == *want && self.is_due(key, it) && result_stands(it))
     }
 
-    pub(super) fn note_push(&mut self, key: &TaskKey, pushed: Pushed) {
-        self.change_request(key, |request| {
+    /// Nothing if the task has gone to another repository or branch since the job began.
+    fn request_of(&self, job: &Job) -> Option<&Request> {
+        self.publishing
+            .requests
+            .get(&job.key)
+            .filter(|it| it.repo == job.request.repo && it.branch == job.request.branch)
+    }
+
+    pub(super) fn note_push(&mut self, job: &Job, pushed: Pushed) {
+        if self.request_of(job).is_none() {
+            return;
+        }
+        self.change_request(&job.key, |request| {
             if let Some(seen) = request.seen.as_mut().filter(|seen| seen.head != pushed.commit) {
                 (seen.head, seen.checks, seen.mergeable) = (pushed.commit.clone(), Checks::None, Mergeable::Unknown);
             }
@@ -50,8 +60,8 @@ impl Core {
         });
     }
 
-    /// `want` is what the job was for, unless it only looked.
-    pub(super) fn finish_job(&mut self, key: &TaskKey, want: Option<Want>, report: Report) {
+    pub(super) fn finish_job(&mut self, job: &Job, report: Report) {
+        let Job { key, want, .. } = job;
         let Some(flight) = self.publisher.flights.remove(key) else { return };
         let (now, Report { seen, applied, findings, withdrawn, fault }) = (self.now.wall, report);
         if flight.writes > 0 {
@@ -64,12 +74,12 @@ impl Core {
         } else {
             self.publisher.looked_at.insert(key.clone(), now);
         }
-        let is_new = self.publishing.requests[key].applied.is_none();
+        let Some(request) = self.request_of(job) else { return };
+        let (is_new, is_current) = (request.applied.is_none(), want.is_some() && request.want == *want);
         let pauses = is_new && flight.pushes && matches!(fault, Some(Fault::Token(_)));
         if let Some(fault) = fault.as_ref().filter(|_| pauses) {
             self.pause_publishing(&key.0, "muster", format!("{fault}."), Until::Publish);
         }
-        let is_current = want.is_some() && self.publishing.requests[key].want == want;
         if withdrawn && is_current {
             return self.drop_request(key);
         }

@@ -22,8 +22,8 @@ impl Errand<'_> {
             return Ok(());
         }
         let pushed = self.push(&bench, proposal, place, tip).await?;
-        let (key, noted) = (self.job.key.clone(), pushed.clone());
-        self.coordinator.ask(move |core| core.note_push(&key, noted)).await?;
+        let (job, noted) = (self.job.clone(), pushed.clone());
+        self.coordinator.ask(move |core| core.note_push(&job, noted)).await?;
         let wanted = proposal.applied();
         if proposal.branch_only && found.is_none() {
             report.applied = Some(wanted);

@@ -1,9 +1,14 @@
 //! A request whose task has moved on: nothing is done with what no longer stands.
 
-use muster_testkit::{assert_has, forge::Kind, process::Signal, wait_until};
+use muster_testkit::{
+    assert_has,
+    forge::{Interference, Kind},
+    process::Signal,
+    wait_until,
+};
 use serde_json::json;
 
-use super::{Site, fleet};
+use super::{Site, fleet, pulls};
 
 #[test]
 fn a_row_that_moves_to_another_repository_gets_a_request_there() {
@@ -19,6 +24,32 @@ fn a_row_that_moves_to_another_repository_gets_a_request_there() {
     site.muster("close c", 0);
     assert_eq!(["api", "web"].map(|name| site.forge.request(name).state), ["open", "closed"]);
     assert!(!site.forge.is_closed("web", issue));
+}
+
+#[test]
+fn a_look_that_ends_after_its_row_has_moved_is_not_taken_for_the_new_request() {
+    let site = Site::on(Kind::Github);
+    site.repos(&["api", "web"]);
+    let (fleet, forge) = fleet(site);
+    let publish_to = |name: &str, options: &str| {
+        let row = json!({"id": "PAY-1", "repo": format!("{}/{}.git", forge.url(), forge.full_name(name))});
+        fleet.project.campaign(json!({"repos": [], "tasks": [row], "script": "echo new > a", "verify": "true"}));
+        fleet.project.run().exits(0);
+        fleet.project.muster(&format!("publish c {options}")).exits(0);
+    };
+    publish_to("api", "");
+    let (holds, held) = std::sync::mpsc::channel();
+    forge.interfere(move |request| {
+        let is_look = request.path.ends_with("/api/pulls/1");
+        (is_look && holds.send(()).is_ok()).then_some(Interference::Hold)
+    });
+    wait_until("a look is held", || held.try_recv().is_ok());
+    publish_to("web", "--detach");
+    forge.interfere(|_| None);
+    wait_until("the forge has it", || forge.requests("web").len() == 1);
+    wait_until("it is open", || {
+        pulls(&fleet.project.live_tasks(), &["state", "detail"]) == json!({"PAY-1": "open null"})
+    });
 }
 
 #[test]
