@@ -84,8 +84,9 @@ impl Core {
     }
 
     pub fn upkeep(&mut self, name: &Name, Chosen { tasks }: Chosen, by: &str) -> Result<Ordered, Refusal> {
+        let ordered = self.order(name, &tasks, by, "update", |it| it.needs_keeping_up().then_some(Want::Upkeep))?;
         self.resume_for_redoing(name, by)?;
-        self.order(name, &tasks, by, "update", |it| it.needs_keeping_up().then_some(Want::Upkeep))
+        Ok(ordered)
     }
 
     /// It only reads from the forge.
@@ -114,6 +115,7 @@ impl Core {
                 Some(Want::Merge(_)) if request.is_some_and(|it| self.lacks_approval(&key, it)) => {
                     "not approved".into()
                 }
+                Some(Want::Upkeep) if self.is_rejected(&key) => "rejected".into(),
                 Some(want) => {
                     let queued =
                         request.and_then(|it| it.want.clone()).filter(|_| awaits_update && want == Want::Upkeep);

@@ -39,6 +39,10 @@ impl Core {
         if superseded || task.fingerprint != pushed.fingerprint || !task.listed || request.want.is_some() {
             return;
         }
+        // A patch made again has no verdicts, so upkeep would undo the rejection.
+        if self.is_rejected(key) {
+            return;
+        }
         let complain = |core: &mut Self, why: String| core.change_request(key, |it| it.problem = Some(why));
         match branch_tip {
             Some(tip) if tip == pushed.commit => {}

@@ -53,7 +53,7 @@ fn a_look_that_ends_after_its_row_has_moved_is_not_taken_for_the_new_request() {
 }
 
 #[test]
-fn a_rejected_patch_is_neither_merged_nor_published() {
+fn a_rejected_patch_is_neither_merged_nor_published_nor_kept_up() {
     let site = Site::on(Kind::Github);
     site.repos(&["api", "web"]);
     site.run(json!({"pull_request": {"checks_timeout": "1ms"}}));
@@ -62,6 +62,9 @@ fn a_rejected_patch_is_neither_merged_nor_published() {
     site.project.muster(&format!("review c --reject {}", review["groups"][0]["ticket"].as_str().unwrap()));
     assert_has(&site.project.muster("merge c --without-checks").stderr, "1 not approved");
     assert_has(&site.project.muster("publish c").stderr, "2 rejected");
+    site.forge.push("api", "main", "touch b");
+    assert_has(&site.project.muster("upkeep c").stderr, "1 rejected");
+    assert_eq!(site.project.live_tasks()[0]["earlier_runs"], json!([]));
     assert_eq!(
         (site.pulls(&["state", "waits_for"]), site.forge.requests("web").len()),
         (json!({"api": "open approval"}), 0)
@@ -98,6 +101,19 @@ fn upkeep_lifts_no_pause_that_holds_other_tasks() {
     forge.push("api", "main", "touch b");
     muster("upkeep c --detach").exits(0);
     wait_until("upkeep has looked", || fleet.project.live_tasks()[0]["status"] == "pending");
+    assert_eq!(fleet.api("GET", "/v1/campaigns/c", None)["pause"]["cause"], "requested");
+}
+
+#[test]
+fn an_upkeep_that_is_refused_lifts_no_pause() {
+    let site = Site::on(Kind::Github);
+    site.repos(&["api"]);
+    site.campaign(json!({}));
+    let (fleet, _forge) = fleet(site);
+    fleet.project.run().exits(0);
+    fleet.api("POST", "/v1/campaigns/c/pause", None);
+    let token = &fleet.project.env["MUSTER_TOKEN"];
+    assert_eq!(fleet.http("POST", "/v1/campaigns/c/upkeep", token, Some(&json!({"tasks": ["typo"]}))).0, 404);
     assert_eq!(fleet.api("GET", "/v1/campaigns/c", None)["pause"]["cause"], "requested");
 }
 
