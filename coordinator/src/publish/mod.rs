@@ -115,6 +115,8 @@ impl Core {
         }
         self.publishing.settings.remove(name);
         self.publishing.lines.remove(name);
+        self.publisher.served_at.remove(name);
+        self.publisher.held.remove(name);
     }
 
     fn drop_request(&mut self, key: &TaskKey) {

@@ -158,3 +158,17 @@ fn approved_only_holds_each_patch_until_a_person_has_approved_it() {
     wait_until("it is open", || requests(&fleet)["waits_for"] == json!({"approval": 1, "checks": 1}));
     assert_eq!((forge.requests("api").len(), forge.requests("web").len()), (1, 0));
 }
+
+#[test]
+fn a_campaign_that_is_made_anew_does_not_wait_for_the_limit_of_the_deleted_one() {
+    let site = Site::on(Kind::Github);
+    site.repos(&["api", "web"]);
+    site.campaign(json!({"pull_request": {"max_awaiting_checks": 1}}));
+    let (fleet, _forge) = fleet(site);
+    fleet.project.run().exits(0);
+    fleet.project.muster("publish c --detach").exits(0);
+    wait_until("one waits", || requests(&fleet)["held"].is_string());
+    fleet.api("DELETE", "/v1/campaigns/c", None);
+    fleet.project.run().exits(0);
+    assert_eq!(requests(&fleet), Value::Null);
+}
