@@ -28,7 +28,7 @@ impl Discovery<'_> {
         let found_by = Some(digest(&Repo { exclude: Vec::new(), after: Vec::new(), ..query.clone() })[..12].to_owned());
         let (git_ref, path, after) = (query.git_ref.clone(), query.path.clone(), query.after.clone());
         let model = Repo { git_ref, path, after, found_by, ..Repo::default() };
-        let excluded = Patterns::new(&query.exclude)?;
+        let excluded = Patterns::for_repos(&query.exclude)?;
         let mut found = match &query.forge {
             Some(name) => {
                 let forge = self.outside.forge(name)?;
@@ -75,7 +75,7 @@ impl Discovery<'_> {
             Some(search) => Some(forge.search(query, search).await?),
             None => None,
         };
-        let (mut all, named) = (forge.list(query).await?, Patterns::new(query.matching.as_slice())?);
+        let (mut all, named) = (forge.list(query).await?, Patterns::for_repos(query.matching.as_slice())?);
         all.sort_by(|a, b| a.full_name.cmp(&b.full_name));
         all.dedup_by_key(|project| project.id);
         all.retain(|project| {
@@ -99,7 +99,7 @@ impl Discovery<'_> {
 
     /// By git, since a forge's listing of a large tree stops short.
     async fn folders(&mut self, repos: Vec<Repo>, marker: &str) -> Result<Vec<Repo>, Fault> {
-        let (outside, marker) = (self.outside, &Patterns::new(&[marker.to_owned()])?);
+        let (outside, marker) = (self.outside, &Patterns::for_files(marker)?);
         let listings = each(&repos, |repo| async move {
             let remote = match locate(&outside.config, &repo.url) {
                 Some((forge, project)) => outside.forge(forge)?.remote(project).await?,
@@ -137,13 +137,23 @@ pub async fn each<'a, I, T, F: Future<Output = Result<T, Fault>>>(
 struct Patterns(Option<Regex>);
 
 impl Patterns {
-    fn new(patterns: &[String]) -> Result<Self, Fault> {
+    /// Only `**` passes the `#` between a repository and its folder.
+    fn for_repos(patterns: &[String]) -> Result<Self, Fault> {
+        Self::new(patterns, "[^/#]", "[^#]")
+    }
+
+    fn for_files(pattern: &str) -> Result<Self, Fault> {
+        Self::new(&[pattern.to_owned()], "[^/]", ".")
+    }
+
+    /// `in_name` and `leading` match one character: of a name, and of the parts that were left out.
+    fn new(patterns: &[String], in_name: &str, leading: &str) -> Result<Self, Fault> {
         let translated = |pattern: &String| {
-            regex::escape(pattern).replace(r"\*\*", ".*").replace(r"\*", "[^/#]*").replace(r"\?", "[^/#]")
+            regex::escape(pattern).replace(r"\*\*", ".*").replace(r"\*", &format!("{in_name}*")).replace(r"\?", in_name)
         };
         let any = patterns.iter().map(translated).collect::<Vec<_>>().join("|");
         let regex = (!any.is_empty())
-            .then(|| RegexBuilder::new(&format!("^(?:[^#]*/)?(?:{any})$")).case_insensitive(true).build());
+            .then(|| RegexBuilder::new(&format!("^(?:{leading}*/)?(?:{any})$")).case_insensitive(true).build());
         regex.transpose().map(Self).map_err(|error| Fault::Lasting(format!("the patterns cannot be used: {error}")))
     }
 
@@ -168,7 +178,13 @@ mod tests {
             ("pay", "acme/mono#services/pay", false),
         ];
         for (pattern, path, expected) in cases {
-            assert_eq!(Patterns::new(&[pattern.into()]).unwrap().cover(path), expected, "{pattern} {path}");
+            assert_eq!(Patterns::for_repos(&[pattern.into()]).unwrap().cover(path), expected, "{pattern} {path}");
         }
+    }
+
+    #[test]
+    fn a_marker_is_found_in_a_path_with_a_number_sign() {
+        let marker = Patterns::for_files("*.csproj").unwrap();
+        assert_eq!(["C#/pay/a.csproj", "C#.csproj", "C#/a.cs"].map(|file| marker.cover(file)), [true, true, false]);
     }
 }
