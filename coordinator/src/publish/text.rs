@@ -58,10 +58,9 @@ pub fn fenced(text: &str, limit: usize) -> String {
 /// A repository's request template keeps its Markdown. It loses its comments, which are advice for authors.
 pub fn without_html(markdown: &str) -> String {
     static COMMENT: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?s)<!--.*?-->").expect("a valid pattern"));
-    inert(&COMMENT.replace_all(markdown, ""))
-        .replace("&#", "&amp;#")
-        .replace("&commat;", "@\u{2060}")
-        .replace('<', "&lt;")
+    let text = inert(&COMMENT.replace_all(markdown, "")).replace("&#", "&amp;#").replace('<', "&lt;");
+    // A forge reads these as `@`, `#` and `!`.
+    ["&commat;", "&num;", "&excl;"].iter().fold(text, |text, sign| text.replace(sign, &format!("{sign}{JOINER}")))
 }
 
 pub fn one_line(text: &str) -> String {
@@ -91,6 +90,12 @@ mod tests {
             "@all closes #1, !2, GH-3\n/merge\nFixes https://h/a/b/issues/4, resolves PAY-5 [skip ci] a/b fix it";
         let expected = "@|all closes #|1, !|2, GH-|3\n/|merge\nFi|xes https://h/a/b/issues/4, res|olves PAY-5 [|skip ci] a/b fix it";
         assert_eq!(inert(text).replace(JOINER, "|"), expected);
+    }
+
+    #[test]
+    fn a_sign_that_a_template_spells_as_an_entity_acts_on_nothing() {
+        let text = without_html("&commat;all &num;1 &excl;2 &nbsp;");
+        assert_eq!(text.replace(JOINER, "|"), "&commat;|all &num;|1 &excl;|2 &nbsp;");
     }
 
     #[test]
