@@ -66,11 +66,7 @@ pub enum State {
     Finished,
 }
 
-impl std::fmt::Display for State {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        self.serialize(f)
-    }
-}
+crate::status::shown_as_stored!(State);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Act {
@@ -129,30 +125,21 @@ pub struct Task {
     pub run_fingerprint: Option<String>,
     /// The verified run whose result this is.
     pub reused_from: Option<RunId>,
-    #[serde(default)]
     pub findings: u64,
     pub artifacts: Vec<String>,
     pub earlier_runs: Vec<RunId>,
     /// The `if_file` of its profile.
-    #[serde(default)]
     pub profile: Option<String>,
     /// Of the patch's text.
-    #[serde(default)]
     pub patch_digest: Option<String>,
-    #[serde(default)]
     pub made_by: Option<MadeBy>,
     /// The numbers of those that changed something.
-    #[serde(default)]
     pub recipes: Vec<u32>,
     /// With the runs that were retried, withdrawn, or on a weaker model.
-    #[serde(default)]
     pub tokens_all_runs: u64,
-    #[serde(default)]
     pub cost_usd_all_runs: Option<Usd>,
-    #[serde(default)]
     pub seconds_all_runs: f64,
     /// Whether a person has approved this very patch.
-    #[serde(default)]
     pub approved: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pull_request: Option<Pull>,

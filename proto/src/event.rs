@@ -323,6 +323,8 @@ pub enum Severity {
     Note,
 }
 
+crate::status::shown_as_stored!(Severity);
+
 impl Event {
     pub fn settlement(&self) -> Option<&Settlement> {
         match self {

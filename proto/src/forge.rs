@@ -66,7 +66,7 @@ impl Forge {
         check_variable("read_token_env", self.read_token_env.as_deref())
     }
 
-    pub fn root(&self) -> &str {
+    fn root(&self) -> &str {
         self.url.trim_end_matches('/')
     }
 

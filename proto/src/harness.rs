@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::{event::Reply, repo::Shorthand, spec::Invalid, units::Span};
 
-pub const BUILT_IN_TOOLS: &[&str] = &[
+const BUILT_IN_TOOLS: &[&str] = &[
     "list_files",
     "read_file",
     "search_code",
@@ -185,7 +185,7 @@ impl Globs {
 }
 
 impl Harness {
-    pub fn is_default(&self) -> bool {
+    pub(crate) fn is_default(&self) -> bool {
         *self == Self::default()
     }
 
@@ -198,20 +198,15 @@ impl Harness {
             "context",
             "shares are at least 0.01, and at most 0.95 together",
         )?;
-        self.focus
-            .as_deref()
-            .map(regex::Regex::new)
-            .transpose()
-            .map_err(|error| Invalid::new("focus", error.to_string()))?;
+        if let Some(focus) = &self.focus {
+            regex::Regex::new(focus).map_err(|error| Invalid::new("focus", error.to_string()))?;
+        }
         for (key, patterns) in [("protect", &self.protect), ("policy.write", &self.policy.write)] {
             Globs::new(patterns).map_err(|error| Invalid::new(key, error.to_string()))?;
         }
-        let unknown = self.tools.iter().find(|tool| !BUILT_IN_TOOLS.contains(&tool.as_str()));
-        check(
-            unknown.is_none(),
-            "tools",
-            &format!("has no {:?}. The tools are {}", unknown.map_or("", |it| it), BUILT_IN_TOOLS.join(", ")),
-        )?;
+        if let Some(tool) = self.tools.iter().find(|tool| !BUILT_IN_TOOLS.contains(&tool.as_str())) {
+            return Err(Invalid::new("tools", format!("has no {tool:?}. The tools are {}", BUILT_IN_TOOLS.join(", "))));
+        }
         check(
             self.policy.allow.iter().chain(&self.policy.deny).all(|rule| !rule.trim().is_empty()),
             "policy",

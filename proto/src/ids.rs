@@ -77,8 +77,11 @@ fn checked(text: String) -> Result<String, String> {
 
 impl TaskId {
     pub fn of(campaign: &Name, repo: &crate::repo::Repo) -> Self {
-        let of_row = repo.row.as_ref().map(|row| digest(&(campaign, &row.id)));
-        Self(of_row.unwrap_or_else(|| digest(&(campaign, repo.identity())))[..20].to_owned())
+        let whole = match &repo.row {
+            Some(row) => digest(&(campaign, &row.id)),
+            None => digest(&(campaign, repo.identity())),
+        };
+        Self(whole[..20].to_owned())
     }
 }
 

@@ -30,11 +30,7 @@ impl Phase {
     pub const CHECKS: [Self; 2] = [Self::MustFailBefore, Self::Verify];
 }
 
-impl fmt::Display for Phase {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.serialize(f)
-    }
-}
+crate::status::shown_as_stored!(Phase);
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Command {

@@ -202,7 +202,7 @@ impl Repo {
 }
 
 /// Whether `path` can be an account, a group or a repository on a forge, and so a part of an address.
-pub fn is_account(path: &str) -> bool {
+pub(crate) fn is_account(path: &str) -> bool {
     let plain = |part: &str| part.chars().all(|c| c.is_ascii_alphanumeric() || "._-+".contains(c));
     path.split('/').all(|part| !matches!(part, "" | "." | "..") && plain(part))
 }

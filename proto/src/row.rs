@@ -59,7 +59,7 @@ impl Row {
 
 impl Repo {
     /// A row's variables, with `id` and `repo`. There are none without a row.
-    pub fn variables(&self) -> impl Iterator<Item = (&str, &str)> {
+    pub(crate) fn variables(&self) -> impl Iterator<Item = (&str, &str)> {
         self.row.iter().flat_map(|row| {
             let own = row.variables.iter().map(|(name, value)| (name.as_str(), value.as_str()));
             own.chain([("id", row.id.as_str()), ("repo", self.given())])
@@ -106,26 +106,22 @@ impl<'de> de::Visitor<'de> for Columns {
                 return Err(A::Error::custom(format!("the column {column:?} cannot be used: {problem}")));
             }
             seen.push(name.clone());
-            if let Some(commands) = match name.as_str() {
-                "verify" => Some(&mut row.verify),
-                "must_fail_before" => Some(&mut row.must_fail_before),
-                _ => None,
-            } {
-                *commands = map.next_value()?;
-                continue;
-            }
-            let text = map.next_value::<Option<String>>()?.unwrap_or_default().replace("\r\n", "\n").trim().to_owned();
-            let given = Some(text.clone()).filter(|text| !text.is_empty());
+            let mut text = || {
+                let cell = map.next_value::<Option<String>>()?.unwrap_or_default();
+                Ok::<_, A::Error>(Some(cell.replace("\r\n", "\n").trim().to_owned()).filter(|text| !text.is_empty()))
+            };
             match name.as_str() {
-                "id" => row.id = text,
-                "repo" => repo.url = text,
-                "ref" => repo.git_ref = given,
-                "path" => repo.path = given,
+                "id" => row.id = text()?.unwrap_or_default(),
+                "repo" => repo.url = text()?.unwrap_or_default(),
+                "ref" => repo.git_ref = text()?,
+                "path" => repo.path = text()?,
                 "after" => {
-                    repo.after = text.split(',').map(|id| id.trim().into()).filter(|_| given.is_some()).collect()
+                    repo.after = text()?.iter().flat_map(|ids| ids.split(',')).map(|id| id.trim().into()).collect()
                 }
-                "instruction" => row.instruction = given,
-                _ => drop(row.variables.insert(name, text)),
+                "instruction" => row.instruction = text()?,
+                "verify" => row.verify = map.next_value()?,
+                "must_fail_before" => row.must_fail_before = map.next_value()?,
+                _ => drop(row.variables.insert(name, text()?.unwrap_or_default())),
             }
         }
         if repo.url.is_empty() {

@@ -22,8 +22,7 @@ use crate::{
 };
 
 pub const MOST_REPOS: usize = 200_000;
-pub const MOST_FILE_BYTES: usize = 16 << 20;
-pub const LONGEST_INSTRUCTION: usize = 200_000;
+const MOST_FILE_BYTES: usize = 16 << 20;
 /// The largest spec file, list of repositories or HTTP request.
 pub const LARGEST_REQUEST: usize = 64 << 20;
 
@@ -205,6 +204,11 @@ impl Spec {
         Invalid::unless(!rows.is_empty(), "tasks", "has no rows")?;
         self.repos = rows.into_iter().map(|row| Entry(row.0)).collect();
         Ok(())
+    }
+
+    /// Whether some entries of `repos` are still to be turned into repositories.
+    pub fn has_queries(&self) -> bool {
+        self.repos.iter().any(|entry| entry.0.is_query())
     }
 
     /// Checks what no single key can, and gives the work.

@@ -224,6 +224,7 @@ impl Pause {
     }
 }
 
+/// `Display` and `FromStr` for an enum without fields, by the names that it has in JSON.
 macro_rules! shown_as_stored {
     ($($name:ident),*) => {$(
         impl std::fmt::Display for $name {

@@ -16,10 +16,12 @@ use crate::{
     profile::Profile,
     repo::Repo,
     sandbox::Sandbox,
-    spec::{Invalid, LONGEST_INSTRUCTION},
+    spec::Invalid,
     template,
     units::Blob,
 };
+
+const LONGEST_INSTRUCTION: usize = 200_000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Work {
@@ -113,9 +115,15 @@ impl Work {
     pub(crate) fn check<'a>(&self, repos: impl Iterator<Item = &'a Repo>) -> Result<(), Invalid> {
         Invalid::unless(self.profiles.len() <= 32, "profiles", "are over 32")?;
         let (mut ids, mut seen_plain) = (HashSet::new(), false);
-        for repo in repos.filter(|repo| repo.row.is_some() || !std::mem::replace(&mut seen_plain, true)) {
-            if let Some(row) = repo.row.as_ref().filter(|row| !ids.insert(&row.id)) {
-                return Err(Invalid::new("tasks", format!("two rows have the id {:?}", row.id)));
+        for repo in repos {
+            match &repo.row {
+                Some(row) if !ids.insert(&row.id) => {
+                    return Err(Invalid::new("tasks", format!("two rows have the id {:?}", row.id)));
+                }
+                Some(_) => {}
+                // Repositories without a row all have the same forms.
+                None if seen_plain => continue,
+                None => seen_plain = true,
             }
             for form in self.forms(repo) {
                 form.check().map_err(|Invalid { key, problem }| {
@@ -164,7 +172,7 @@ impl<'a> Layers<'a> {
         Phase::CHECKS.into_iter().any(|phase| !self.commands(phase).is_empty())
     }
 
-    pub fn sandbox(self) -> Sandbox {
+    fn sandbox(self) -> Sandbox {
         self.profile.map_or_else(|| self.work.sandbox.clone(), |profile| profile.sandbox.over(&self.work.sandbox))
     }
 
