@@ -1,3 +1,5 @@
+//! The `muster` binary.
+
 fn main() -> std::process::ExitCode {
     muster_cli::main()
 }

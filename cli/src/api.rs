@@ -7,9 +7,10 @@ use std::{
 
 use anyhow::{Result, bail};
 use muster_proto::{
-    api::{self, Campaign, Page, Problem, Task, TaskQuery, WhichRun},
+    api::{self, Affected, Campaign, Page, Problem, Task, TaskQuery, WhichRun},
     event::Record,
     ids::{Name, RunId},
+    message::Worker,
     spec::Invalid,
 };
 use reqwest::{Method, RequestBuilder, StatusCode};
@@ -54,12 +55,15 @@ impl Api {
         (&self.servers[self.current.load(Relaxed) % self.servers.len()], &self.token)
     }
 
-    /// Only a private coordinator's token goes into a link, and in the part that no browser sends.
-    pub fn page(&self, campaign: Option<&Name>, signs_in: bool) -> String {
-        let (server, token) = self.address();
+    pub fn page(&self, campaign: Option<&Name>) -> String {
         let path = campaign.map(|name| format!("campaigns/{name}")).unwrap_or_default();
-        let fragment = (signs_in && self.is_local).then(|| format!("#token={}", token.expose_secret()));
-        format!("{server}/{path}{}", fragment.unwrap_or_default())
+        format!("{}/{path}", self.address().0)
+    }
+
+    /// Only a private coordinator's token goes into a link, and in the part that no browser sends.
+    pub fn page_that_signs_in(&self, campaign: Option<&Name>) -> String {
+        let page = self.page(campaign);
+        if self.is_local { format!("{page}#token={}", self.token.expose_secret()) } else { page }
     }
 
     /// Rides out a coordinator's restart, and finds the one that leads.
@@ -121,8 +125,21 @@ impl Api {
         Ok(serde_json::from_slice(&self.send(Method::POST, path, |request| request.json(body)).await?)?)
     }
 
-    pub async fn delete<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
-        Ok(serde_json::from_slice(&self.send(Method::DELETE, path, |request| request).await?)?)
+    pub async fn delete(&self, name: &Name) -> Result<Affected> {
+        let path = format!("/v1/campaigns/{name}");
+        Ok(serde_json::from_slice(&self.send(Method::DELETE, &path, |request| request).await?)?)
+    }
+
+    pub async fn pause(&self, name: &Name) -> Result<Campaign> {
+        self.post(&format!("/v1/campaigns/{name}/pause"), &()).await
+    }
+
+    pub async fn resume(&self, name: &Name) -> Result<Campaign> {
+        self.post(&format!("/v1/campaigns/{name}/resume"), &()).await
+    }
+
+    pub async fn workers(&self) -> Result<Vec<Worker>> {
+        self.get("/v1/workers", &()).await
     }
 
     pub async fn campaign(&self, name: &Name) -> Result<Campaign> {

@@ -20,9 +20,15 @@ pub async fn apply(global: &Global, name: Name, names: Vec<String>, to: Option<P
                 Applied::Refused(why) => ("refused", Some(why)),
             };
             good &= why.is_none();
-            entries.push(json!({"task_id": task.task_id, "repo": task.repo, "result": result, "why": why, "verified": task.verified}));
+            entries.push(json!({
+                "task_id": task.task_id, "repo": task.repo, "result": result, "why": why, "verified": task.verified,
+            }));
+            let remark = match why {
+                Some(why) => format!(": {why}"),
+                None if task.verified => String::new(),
+                None => " (unverified)".into(),
+            };
             if !global.json {
-                let remark = why.map_or(if task.verified { "" } else { " (unverified)" }.into(), |why| format!(": {why}"));
                 output::say(format!("{}: {result}{remark}", task.source));
             }
         }

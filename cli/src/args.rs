@@ -246,8 +246,8 @@ pub struct Which {
 }
 
 impl Which {
-    pub fn selection(self, latest: bool) -> Selection {
-        Selection { tasks: self.tasks, statuses: self.status, reasons: self.reason, latest, ..Selection::default() }
+    pub fn selection(self) -> Selection {
+        Selection { tasks: self.tasks, statuses: self.status, reasons: self.reason, ..Selection::default() }
     }
 }
 

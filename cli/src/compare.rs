@@ -45,8 +45,8 @@ pub async fn compare(global: &Global, Compare { files, model, sample, watch }: C
     let models: Vec<Option<&String>> = if model.is_empty() { vec![None] } else { model.iter().map(Some).collect() };
     let pairs: Vec<_> = files.iter().flat_map(|file| models.iter().map(move |model| (file, *model))).collect();
     ensure!((2..=16).contains(&pairs.len()), "give 2 to 16 variants: several files, or `--model` several times");
-    let mut first = input::spec::load(&files[0])?.0;
-    if first.repos.iter().any(|entry| entry.0.is_query()) {
+    let mut first = input::spec::load(&files[0], &[])?.0;
+    if first.has_queries() {
         let config = input::config::plain(global)?;
         let found = async |api: &_| {
             let mut spec = first.clone();
@@ -60,7 +60,7 @@ pub async fn compare(global: &Global, Compare { files, model, sample, watch }: C
     let drawn = quote::draw(&first.name, &first, sample);
     let mut specs = Vec::new();
     for (place, (file, model)) in pairs.iter().enumerate() {
-        let (mut spec, source) = input::spec::load(file)?;
+        let (mut spec, source) = input::spec::load(file, &[])?;
         spec.name = format!("{:.52}-variant-{}", first.name, place + 1).parse().map_err(anyhow::Error::msg)?;
         spec.model = model.map_or(spec.model, |model| vec![model.clone()]);
         spec.repos = first.repos.clone();

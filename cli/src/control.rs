@@ -2,35 +2,32 @@
 
 use anyhow::Result;
 use muster_proto::{
-    api::{Affected, Campaign, Selection},
+    api::{Affected, Selection},
     ids::Name,
 };
-use serde::Serialize;
 
-use crate::{Exit, args::Global, output, session};
+use crate::{
+    Exit,
+    args::Global,
+    output::{report, say},
+    session,
+};
 
 pub async fn cancel(global: &Global, name: Name, which: Selection) -> Result<Exit> {
     let done: Affected =
         session::connect(global, async |api| api.post(&format!("/v1/campaigns/{name}/cancel"), &which).await).await?;
-    report(global, &done, format!("{name}: {} cancelled", done.tasks))
+    report(global, &done, || say(format!("{name}: {} cancelled", done.tasks)))?;
+    Ok(Exit::Good)
 }
 
 pub async fn pause(global: &Global, name: Name) -> Result<Exit> {
-    let campaign: Campaign =
-        session::connect(global, async |api| api.post(&format!("/v1/campaigns/{name}/pause"), &()).await).await?;
-    report(global, &campaign, format!("{name}: {}", campaign.state))
+    let campaign = session::connect(global, async |api| api.pause(&name).await).await?;
+    report(global, &campaign, || say(format!("{name}: {}", campaign.state)))?;
+    Ok(Exit::Good)
 }
 
 pub async fn delete(global: &Global, name: Name) -> Result<Exit> {
-    let done: Affected =
-        session::connect(global, async |api| api.delete(&format!("/v1/campaigns/{name}")).await).await?;
-    report(global, &done, format!("{name}: deleted"))
-}
-
-fn report(global: &Global, value: &impl Serialize, text: String) -> Result<Exit> {
-    match global.json {
-        true => output::json(value)?,
-        false => output::say(text),
-    }
+    let done = session::connect(global, async |api| api.delete(&name).await).await?;
+    report(global, &done, || say(format!("{name}: deleted")))?;
     Ok(Exit::Good)
 }

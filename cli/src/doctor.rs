@@ -7,7 +7,6 @@ use muster_coordinator::{Mode, Settings, admit};
 use muster_proto::{
     bus,
     config::Config,
-    message::Worker,
     model::Model,
     network::Network,
     repo::{Entry, Repo},
@@ -17,12 +16,15 @@ use muster_proto::{
 use muster_worker::{Engine, Gateway, model::Client};
 use serde_json::json;
 
-use crate::{Exit, args::Global, input, local, nats, output, publishing, session};
+use crate::{Exit, args::Global, input, local, nats, output, session};
+
+/// What was checked, and what was found.
+type Checks = Vec<(String, Result<String>)>;
 
 pub async fn doctor(global: &Global, file: Option<&Path>, models: &[String]) -> Result<Exit> {
     let usual = Path::new("campaign.yaml");
     let file = file.or(usual.exists().then_some(usual));
-    let mut checks: Vec<(String, Result<String>)> = Vec::new();
+    let mut checks = Checks::new();
     if global.server.is_some() {
         checks.push(("fleet".into(), fleet(global).await));
     } else {
@@ -57,7 +59,7 @@ pub async fn doctor(global: &Global, file: Option<&Path>, models: &[String]) -> 
 }
 
 async fn fleet(global: &Global) -> Result<String> {
-    let workers: Vec<Worker> = session::remote(global)?.get("/v1/workers", &()).await?;
+    let workers = session::remote(global)?.workers().await?;
     if let Some((id, fault)) = workers.iter().find_map(|worker| Some((&worker.id, worker.fault.as_ref()?))) {
         return Err(anyhow!("the worker {id} takes no tasks: {fault}"));
     }
@@ -69,7 +71,7 @@ async fn fleet(global: &Global) -> Result<String> {
     ))
 }
 
-async fn network(config: &Config, checks: &mut Vec<(String, Result<String>)>) {
+async fn network(config: &Config, checks: &mut Checks) {
     let network = &config.network;
     if network.ca_file.is_some() {
         let count = network.authorities().map(|all| counted(all.len(), "certificate"));
@@ -78,8 +80,9 @@ async fn network(config: &Config, checks: &mut Vec<(String, Result<String>)>) {
     if let Some(address) = &network.proxy {
         checks.push(("proxy".into(), proxy(address).await));
     }
+    let settings = Settings { config: config.clone(), mode: Mode::Local };
     for name in config.forges.keys() {
-        checks.push((format!("forge {name}"), publishing::check_forge(config, name).await));
+        checks.push((format!("forge {name}"), settings.check_forge(name).await.map_err(anyhow::Error::msg)));
     }
     let gateway = Gateway::new(config);
     for name in config.registries.keys() {
@@ -109,20 +112,11 @@ async fn model(name: &str, settings: &Model, network: &Network) -> Result<String
     Ok(format!("answers, {}", if settings.usd_per_mtok.is_some() { "has a price" } else { "but has no price" }))
 }
 
-async fn campaign(
-    file: &Path,
-    config: Config,
-    models: &[String],
-    engine: Option<Engine>,
-    checks: &mut Vec<(String, Result<String>)>,
-) {
-    let (mut spec, source) = match input::spec::load(file) {
+async fn campaign(file: &Path, config: Config, models: &[String], engine: Option<Engine>, checks: &mut Checks) {
+    let (spec, source) = match input::spec::load(file, models) {
         Ok(loaded) => loaded,
         Err(error) => return checks.push(("campaign".into(), Err(error))),
     };
-    if !models.is_empty() {
-        spec.model = models.to_vec();
-    }
     if let Some(Entry(repo)) = spec.repos.iter().find(|entry| !entry.0.is_local() && !entry.0.is_query()) {
         checks.push((format!("git fetch of {repo}"), fetch(&config, repo).await));
     }

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail};
 use futures::{StreamExt, TryStreamExt, stream};
 use muster_proto::{
     api::{Campaign, EVENTS, PATCH, Task},
-    event::{Event, Record},
+    event::Event,
     harness::Mode,
     ids::Name,
     spec::Spec,
@@ -55,13 +55,15 @@ impl Results {
     fn write_findings(&self, campaign: &Campaign, tasks: &[Task]) -> Result<()> {
         let mut all = Vec::new();
         for task in tasks {
-            let log = run_folder(task)
-                .filter(|_| task.findings > 0)
-                .map(|folder| fs::read(self.folder.join(folder).join(EVENTS)));
-            let found = |record: Record| {
-                if let Event::Finished { findings, .. } = record.event { findings } else { Vec::new() }
-            };
-            all.push((task, records(&log.transpose()?.unwrap_or_default())?.into_iter().flat_map(found).collect()));
+            let mut found = Vec::new();
+            if let Some(folder) = run_folder(task).filter(|_| task.findings > 0) {
+                for record in records(&fs::read(self.folder.join(folder).join(EVENTS))?)? {
+                    if let Event::Finished { findings, .. } = record.event {
+                        found.extend(findings);
+                    }
+                }
+            }
+            all.push((task, found));
         }
         findings::render(campaign, &all)?
             .iter()
@@ -86,24 +88,24 @@ impl Results {
         write_whole(&folder.join(METADATA), &metadata)
     }
 
-    /// Writes what is missing, removes what is out of date, and gives the summary.
-    pub async fn finish(&self, api: &Api, campaign: &Campaign, tasks: &[Task]) -> Result<Value> {
-        self.write_runs(api, tasks.iter()).await?;
-        let current: HashSet<PathBuf> =
-            tasks.iter().filter_map(run_folder).map(|name| self.folder.join(name)).collect();
-        for folder in fs::read_dir(self.folder.join("runs"))?
-            .flatten()
-            .map(|entry| entry.path())
-            .filter(|path| !current.contains(path))
-        {
-            // Only Muster's own files of this campaign's earlier runs. The store still has those.
-            let earlier =
-                fs::read(folder.join(METADATA)).ok().and_then(|bytes| serde_json::from_slice::<Task>(&bytes).ok());
-            if earlier.is_some_and(|task| task.campaign == campaign.name) {
+    /// Only Muster's own files of this campaign's earlier runs. The store still has those.
+    fn remove_earlier_runs(&self, name: &Name, tasks: &[Task]) -> Result<()> {
+        let current: HashSet<PathBuf> = tasks.iter().filter_map(run_folder).map(|it| self.folder.join(it)).collect();
+        let folders = fs::read_dir(self.folder.join("runs"))?.flatten().map(|entry| entry.path());
+        for folder in folders.filter(|folder| !current.contains(folder)) {
+            let metadata = fs::read(folder.join(METADATA)).unwrap_or_default();
+            if serde_json::from_slice::<Task>(&metadata).is_ok_and(|task| task.campaign == *name) {
                 [PATCH, EVENTS, METADATA].iter().for_each(|file| drop(fs::remove_file(folder.join(file))));
                 let _ = fs::remove_dir(folder);
             }
         }
+        Ok(())
+    }
+
+    /// Writes what is missing, removes what is out of date, and gives the summary.
+    pub async fn finish(&self, api: &Api, campaign: &Campaign, tasks: &[Task]) -> Result<Value> {
+        self.write_runs(api, tasks.iter()).await?;
+        self.remove_earlier_runs(&campaign.name, tasks)?;
         if campaign.mode == Mode::Report {
             self.write_findings(campaign, tasks)?;
         }

@@ -10,9 +10,12 @@ use muster_proto::{
     status::Status,
     text::{counted, printable},
 };
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use crate::output::pretty;
+
+const ESCAPED_IN_A_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'_').remove(b'-');
 
 pub type Found<'a> = (&'a Task, Vec<Finding>);
 
@@ -28,10 +31,6 @@ pub fn render(campaign: &Campaign, all: &[Found]) -> Result<[(&'static str, Vec<
         ("findings.csv", csv(all)?),
         ("findings.sarif", pretty(&sarif(campaign, all))?),
     ])
-}
-
-fn severity(finding: &Finding) -> String {
-    format!("{:?}", finding.severity).to_lowercase()
 }
 
 fn markdown(campaign: &Campaign, all: &[Found]) -> String {
@@ -50,7 +49,7 @@ fn markdown(campaign: &Campaign, all: &[Found]) -> String {
         }
         for finding in findings {
             let place = code_span(&format!("{}:{}-{}", finding.path, finding.first_line, finding.last_line));
-            let _ = writeln!(text, "- {} {place} {}\n", severity(finding), code_span(&finding.title));
+            let _ = writeln!(text, "- {} {place} {}\n", finding.severity, code_span(&finding.title));
             text.extend(printable(&finding.detail).lines().map(|line| format!("      {line}\n")));
         }
     }
@@ -73,8 +72,17 @@ fn csv(all: &[Found]) -> Result<Vec<u8>> {
         let (repo, first, last) =
             (task.source.to_string(), finding.first_line.to_string(), finding.last_line.to_string());
         writer.write_record(
-            [&repo, &finding.path, &first, &last, &severity(finding), &finding.title, &finding.detail, &finding.quote]
-                .map(|text| cell(text)),
+            [
+                &repo,
+                &finding.path,
+                &first,
+                &last,
+                &finding.severity.to_string(),
+                &finding.title,
+                &finding.detail,
+                &finding.quote,
+            ]
+            .map(|text| cell(text)),
         )?;
     }
     Ok(writer.into_inner()?)
@@ -83,17 +91,7 @@ fn csv(all: &[Found]) -> Result<Vec<u8>> {
 /// One SARIF run for each repository that was read.
 fn sarif(campaign: &Campaign, all: &[Found]) -> Value {
     let result = |finding: &Finding| {
-        let uri: String = finding
-            .path
-            .bytes()
-            .map(|b| {
-                if b.is_ascii_alphanumeric() || b"/._-".contains(&b) {
-                    char::from(b).into()
-                } else {
-                    format!("%{b:02X}")
-                }
-            })
-            .collect();
+        let uri = utf8_percent_encode(&finding.path, ESCAPED_IN_A_PATH).to_string();
         let region = json!({"startLine": finding.first_line, "endLine": finding.last_line});
         json!({
             "ruleId": campaign.name,

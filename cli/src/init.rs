@@ -46,12 +46,8 @@ pub fn init(global: &Global, languages: Option<Vec<Language>>) -> Result<Exit> {
         }
         results.insert(name.into(), result.into());
     }
-    match global.json {
-        true => output::json(&results)?,
-        false => output::say(
-            "Edit campaign.yaml, check it with `muster doctor`, and then `muster run campaign.yaml --model provider/name`.\n\
-             For repositories in several languages, start from `muster init --profiles`.",
-        ),
-    }
+    let advice = "Edit campaign.yaml, check it with `muster doctor`, and then `muster run campaign.yaml --model provider/name`.\n\
+                  For repositories in several languages, start from `muster init --profiles`.";
+    output::report(global, &results, || output::say(advice))?;
     Ok(Exit::Good)
 }

@@ -22,9 +22,9 @@ use crate::{
 
 pub async fn status(global: &Global, name: Option<Name>) -> Result<Exit> {
     session::connect(global, async |api| {
-        let workers: Vec<Worker> = api.get("/v1/workers", &()).await?;
+        let workers = api.workers().await?;
         let Some(name) = &name else { return overview(global, api, &workers).await };
-        if global.server.is_none() {
+        if api.is_local() {
             publishing::refresh(api, name).await?;
         }
         let (campaign, tasks) = (api.campaign(name).await?, api.tasks(name).await?);
@@ -33,13 +33,12 @@ pub async fn status(global: &Global, name: Option<Name>) -> Result<Exit> {
             return Ok(run::exit_for(&campaign));
         }
         let row = |task: &Task| {
-            let spent = (grouped(task.tokens.total), cost(task.cost_usd));
             [
                 task.source.to_string(),
                 output::status(task),
                 task.files_changed.to_string(),
-                spent.0,
-                spent.1,
+                grouped(task.tokens.total),
+                cost(task.cost_usd),
                 task.task_id.to_string(),
             ]
         };
@@ -99,10 +98,9 @@ pub async fn show(global: &Global, name: Name, task: Option<String>, run: Option
         };
         let earlier = chosen.earlier_runs.iter().find(|run| Some(run.as_str()) == task.as_deref());
         let records = records(&api.log(chosen, run.clone().or(earlier.cloned())).await?)?;
-        match global.json {
-            true => output::json(&json!({"task": chosen, "events": records}))?,
-            false => timeline::print(chosen, &records, full),
-        }
+        output::report(global, &json!({"task": chosen, "events": records}), || {
+            timeline::print(chosen, &records, full)
+        })?;
         Ok(Exit::Good)
     })
     .await
@@ -123,7 +121,10 @@ pub async fn diff(global: &Global, name: Name, names: Vec<String>) -> Result<Exi
                 output::raw(&[heading.as_bytes(), b"\n", &patch].concat());
             }
         }
-        if global.json { output::json(&entries) } else { Ok(()) }.map(|()| Exit::Good)
+        if global.json {
+            output::json(&entries)?;
+        }
+        Ok(Exit::Good)
     })
     .await
 }

@@ -34,6 +34,7 @@ use muster_proto::{
     api::{Approval, Selection},
     units::Blob,
 };
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing_subscriber::EnvFilter;
 
 use crate::args::{Cli, Command, Global};
@@ -77,18 +78,19 @@ fn start(global: &Global, command: Command) -> Result<Exit> {
     // This fails only if one is installed already.
     #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds with a C compiler alone")]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    // Each run holds a few sockets and files, and a shell's usual limit is 1,024.
-    let files = rustix::process::getrlimit(rustix::process::Resource::Nofile);
-    let wanted = files.maximum.unwrap_or(u64::MAX).min(65_536).max(files.current.unwrap_or(0));
-    let _ = rustix::process::setrlimit(
-        rustix::process::Resource::Nofile,
-        rustix::process::Rlimit { current: Some(wanted), ..files },
-    );
+    allow_many_files();
 
     let runtime = tokio::runtime::Runtime::new()?;
     let exit = runtime.block_on(dispatch(global, command));
     runtime.shutdown_background();
     exit
+}
+
+/// Each run holds a few sockets and files, and a shell's usual limit is 1,024.
+fn allow_many_files() {
+    let files = getrlimit(Resource::Nofile);
+    let wanted = files.maximum.unwrap_or(u64::MAX).min(65_536).max(files.current.unwrap_or(0));
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..files });
 }
 
 async fn dispatch(global: &Global, command: Command) -> Result<Exit> {
@@ -98,7 +100,7 @@ async fn dispatch(global: &Global, command: Command) -> Result<Exit> {
         Command::Run(run) => run::run(global, run).await,
         Command::Retry { campaign, which, latest, patch, hint, watch } => {
             let patch = patch.map(|path| input::read_bounded(&path).map(Blob)).transpose()?;
-            run::act(global, campaign, "retry", Selection { patch, hint, ..which.selection(latest) }, watch).await
+            run::act(global, campaign, "retry", Selection { latest, patch, hint, ..which.selection() }, watch).await
         }
         Command::Approve { campaign, tasks, refuse, answer, watch } => {
             run::act(global, campaign, "approve", Approval { tasks, refuse, answer }, watch).await
@@ -112,7 +114,7 @@ async fn dispatch(global: &Global, command: Command) -> Result<Exit> {
         Command::Diff { campaign, tasks } => inspect::diff(global, campaign, tasks).await,
         Command::Export { campaign, out } => run::export(global, campaign, out).await,
         Command::Apply { campaign, tasks, to } => apply::apply(global, campaign, tasks, to).await,
-        Command::Cancel { campaign, which } => control::cancel(global, campaign, which.selection(false)).await,
+        Command::Cancel { campaign, which } => control::cancel(global, campaign, which.selection()).await,
         Command::Pause { campaign } => control::pause(global, campaign).await,
         Command::Delete { campaign } => control::delete(global, campaign).await,
         Command::Publishing(command) => Box::pin(publishing::dispatch(global, command)).await,

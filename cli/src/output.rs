@@ -10,6 +10,8 @@ use anyhow::{Context, Result};
 use muster_proto::{api, status::Status, text::printable, units::Usd};
 use serde::Serialize;
 
+use crate::args::Global;
+
 // A reader that has gone, as `head` does, is no error.
 pub fn say(text: impl AsRef<str>) {
     let _ = writeln!(std::io::stdout(), "{}", printable(text.as_ref()));
@@ -66,6 +68,15 @@ pub fn raw(bytes: &[u8]) {
 
 pub fn json(value: &impl Serialize) -> Result<()> {
     raw(&pretty(value)?);
+    Ok(())
+}
+
+/// Prints `value` if JSON was asked for, and otherwise leaves it to `in_words`.
+pub fn report(global: &Global, value: &impl Serialize, in_words: impl FnOnce()) -> Result<()> {
+    if global.json {
+        return json(value);
+    }
+    in_words();
     Ok(())
 }
 

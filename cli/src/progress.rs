@@ -10,7 +10,8 @@ use std::{
 use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
 use muster_proto::{
     api::{Campaign, Events, State, Task},
-    status::{Reason, Status},
+    harness::Mode,
+    status::{Cause, Reason, Status},
     text::{headline, printable},
 };
 
@@ -50,9 +51,11 @@ impl Progress {
             }
         }
         self.caught_up |= !more;
-        let pace = self.began.elapsed().checked_div(done.saturating_sub(*self.done_before.get_or_insert(done)) as u32);
-        let left = pace
-            .map_or(String::new(), |pace| format!(", {} left", HumanDuration(pace * (campaign.tasks - done) as u32)));
+        let done_here = done.saturating_sub(*self.done_before.get_or_insert(done));
+        let left = match self.began.elapsed().checked_div(done_here as u32) {
+            Some(pace) => format!(", {} left", HumanDuration(pace * (campaign.tasks - done) as u32)),
+            None => String::new(),
+        };
         let line = format!(
             "{done}/{} done, {} running, {} failed, {} tokens, {}{left}",
             campaign.tasks,
@@ -96,34 +99,11 @@ pub fn closing_table(campaign: &Campaign, tasks: &[Task], results: Option<&Path>
         grouped(campaign.tokens.total),
         cost(campaign.cost_usd)
     ));
-    let mut groups: BTreeMap<(Status, Option<Reason>), Vec<&Task>> = BTreeMap::new();
-    for task in tasks.iter().filter(|task| task.reason.is_some() || task.status == Status::Blocked) {
-        groups.entry((task.status, task.reason)).or_default().push(task);
-    }
-    for ((_, reason), group) in &groups {
-        let advice =
-            reason.map_or("Say yes or no with `muster approve`, or retry the task that they wait for.", Reason::advice);
-        say(format!("\n{:>5} {}: {advice}", group.len(), output::status(group[0])));
-        for task in group.iter().take(5) {
-            let detail =
-                task.detail.as_deref().filter(|_| !matches!(reason, Some(Reason::NotApplicable | Reason::NoChange)));
-            say(format!(
-                "      {}  {}",
-                task.source,
-                headline(detail.unwrap_or_default(), if reason.is_some() { 100 } else { 300 })
-            )
-            .trim_end());
-        }
-        if group.len() > 5 {
-            say(format!("      and {} more", group.len() - 5));
-        }
-    }
+    list_reasons(tasks);
     say("");
     campaign.learning.iter().for_each(crate::recipes::list);
-    if let Some(pause) = campaign
-        .pause
-        .as_ref()
-        .filter(|pause| campaign.state != State::Finished || pause.cause != muster_proto::status::Cause::Requested)
+    if let Some(pause) = &campaign.pause
+        && (campaign.state != State::Finished || pause.cause != Cause::Requested)
     {
         say(format!("Paused ({}): {}", pause.cause, pause.message));
     }
@@ -139,7 +119,7 @@ pub fn closing_table(campaign: &Campaign, tasks: &[Task], results: Option<&Path>
     if let Some(task) = tasks.iter().find(|task| task.status.is_end() && !task.status.is_good()) {
         say(format!("Look into a failure: muster show {name} {}", task.task_id));
     }
-    if campaign.mode == muster_proto::harness::Mode::Report {
+    if campaign.mode == Mode::Report {
         say(format!(
             "Findings: {}. The results folder has them as Markdown, CSV and SARIF.",
             tasks.iter().map(|task| task.findings).sum::<u64>()
@@ -148,5 +128,30 @@ pub fn closing_table(campaign: &Campaign, tasks: &[Task], results: Option<&Path>
         say(format!(
             "Read the patches: muster review {name}, or muster diff {name}\nApply them to local checkouts: muster apply {name}"
         ));
+    }
+}
+
+/// The tasks that are blocked or did not succeed, by reason, with a few of each.
+fn list_reasons(tasks: &[Task]) {
+    let mut groups: BTreeMap<(Status, Option<Reason>), Vec<&Task>> = BTreeMap::new();
+    for task in tasks.iter().filter(|task| task.reason.is_some() || task.status == Status::Blocked) {
+        groups.entry((task.status, task.reason)).or_default().push(task);
+    }
+    for ((_, reason), group) in &groups {
+        let advice =
+            reason.map_or("Say yes or no with `muster approve`, or retry the task that they wait for.", Reason::advice);
+        say(format!("\n{:>5} {}: {advice}", group.len(), output::status(group[0])));
+        for task in group.iter().take(5) {
+            let detail = task.detail.as_deref().unwrap_or_default();
+            let detail = match reason {
+                Some(Reason::NotApplicable | Reason::NoChange) => String::new(),
+                Some(_) => headline(detail, 100),
+                None => headline(detail, 300),
+            };
+            say(format!("      {}  {detail}", task.source).trim_end());
+        }
+        if group.len() > 5 {
+            say(format!("      and {} more", group.len() - 5));
+        }
     }
 }

@@ -110,7 +110,7 @@ pub async fn run_sample(
     watch: &Watch,
 ) -> Result<Sample> {
     ensure!(!watch.detach, "a sample cannot be detached: it is reported at its end");
-    input::spec::keep(spec, drawn.to_vec());
+    input::subset::keep(spec, drawn.to_vec());
     (spec.learn, spec.waves, spec.pull_request, spec.budget.failure_share) = (None, None, None, 1.0);
     let (spec, slots, ended) = (&*spec, RefCell::new(0), RefCell::new(None));
     let submit = async |api: &Api| {

@@ -27,8 +27,7 @@ pub async fn recipes(global: &Global, name: Name, number: Option<u32>) -> Result
         match number {
             Some(number) if global.json => output::json(&written(api, &name, number).await?)?,
             Some(number) => output::raw(written(api, &name, number).await?.script.as_bytes()),
-            None if global.json => output::json(&learning)?,
-            None => list(&learning),
+            None => output::report(global, &learning, || list(&learning))?,
         }
         Ok(Exit::Good)
     })

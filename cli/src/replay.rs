@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, ensure};
 use muster_proto::{
-    api::{Affected, EVENTS, PATCH, Submitted},
+    api::{EVENTS, PATCH, Submitted},
     event::{Event, Reply},
     ids::{Name, RunId},
     repo::{Entry, Repo},
@@ -58,7 +58,7 @@ pub async fn replay(
             && run.base_commit.is_some()
             && (tasks.is_empty() || tasks.iter().any(|name| run.source.answers_to(name)))
     });
-    let mut spec: Spec = input::spec::load(&other_spec.clone().unwrap_or(from.join(SPEC)))?.0;
+    let mut spec: Spec = input::spec::load(&other_spec.clone().unwrap_or(from.join(SPEC)), &[])?.0;
     let repos: Vec<(Repo, &Recorded)> = match other_spec {
         Some(_) => {
             spec.repos.iter().filter_map(|Entry(repo)| Some((repo.clone(), recorded.get(&repo.to_string())?))).collect()
@@ -78,7 +78,7 @@ pub async fn replay(
     note(format!("{name}: a replay of recorded replies. No model is called."));
     let submit = async |api: &Api| {
         if api.campaign(&name).await.is_ok_and(|earlier| earlier.replay) {
-            api.delete::<Affected>(&format!("/v1/campaigns/{name}")).await?;
+            api.delete(&name).await?;
         }
         ensure!(api.campaign(&name).await.is_err(), "there is a campaign `{name}` that is no replay");
         api.post::<Submitted>("/v1/campaigns", &spec).await.map(drop)

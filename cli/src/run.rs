@@ -29,16 +29,13 @@ use crate::{
 };
 
 pub async fn run(global: &Global, Run { file, repos, limit, model, watch }: Run) -> Result<Exit> {
-    let (mut spec, source) = input::spec::load(&file)?;
+    let (mut spec, source) = input::spec::load(&file, &model)?;
     let partial = !repos.is_empty() || limit.is_some();
     let narrow =
-        |spec: &mut Spec| if partial { input::spec::narrow(spec, &repos, limit.map(Into::into)) } else { Ok(()) };
-    let asks_a_forge = spec.repos.iter().any(|entry| entry.0.is_query());
+        |spec: &mut Spec| if partial { input::subset::narrow(spec, &repos, limit.map(Into::into)) } else { Ok(()) };
+    let asks_a_forge = spec.has_queries();
     if !asks_a_forge {
         narrow(&mut spec)?;
-    }
-    if !model.is_empty() {
-        spec.model = model.clone();
     }
     let config = local_config(global, &spec, &source, &model).await?;
     let submit = async |api: &Api| {
@@ -83,7 +80,7 @@ pub async fn act(global: &Global, name: Name, verb: &str, body: impl Serialize, 
                 return Ok(());
             }
         }
-        api.post::<Campaign>(&format!("/v1/campaigns/{name}/resume"), &()).await.map(drop)
+        api.resume(&name).await.map(drop)
     };
     start_and_follow(global, config_for(global, &name).await?, &name, &watch, start, |results, summary| {
         report(global, results, summary)
@@ -92,7 +89,7 @@ pub async fn act(global: &Global, name: Name, verb: &str, body: impl Serialize, 
 }
 
 pub async fn resume(global: &Global, name: Name, watch: Watch) -> Result<Exit> {
-    let start = async |api: &Api| api.post::<Campaign>(&format!("/v1/campaigns/{name}/resume"), &()).await.map(drop);
+    let start = async |api: &Api| api.resume(&name).await.map(drop);
     start_and_follow(global, config_for(global, &name).await?, &name, &watch, start, |results, summary| {
         report(global, results, summary)
     })
@@ -188,7 +185,7 @@ async fn follow(api: &Api, name: &Name, results: &Results, stop: &CancellationTo
             }
             None => {
                 if !std::mem::replace(&mut stopping, true) {
-                    api.post::<Campaign>(&format!("/v1/campaigns/{name}/pause"), &()).await?;
+                    api.pause(name).await?;
                     progress.note("Stopping once no model call is out. Ctrl-C again gives those up.".into());
                 }
                 api.get(&path, &from).await?
@@ -221,7 +218,7 @@ async fn conclude(
 ) -> Result<Exit> {
     let (campaign, tasks) = (api.campaign(name).await?, api.tasks(name).await?);
     recipes::export(api, &campaign, results.folder()).await?;
-    let workers = api.get("/v1/workers", &()).await?;
+    let workers = api.workers().await?;
     let summary = Summary { json: results.finish(api, &campaign, &tasks).await?, campaign, tasks, workers };
     finish(results, &summary)?;
     Ok(exit_for(&summary.campaign))

@@ -5,6 +5,7 @@ mod providers;
 mod repos;
 mod rows;
 pub mod spec;
+pub mod subset;
 mod table;
 
 use std::{
@@ -56,26 +57,21 @@ impl Source {
     fn line_of(&self, key: &str) -> Option<usize> {
         let mut found = None;
         for part in key.split('.') {
-            let defines = |line: &str| {
-                let before = |at: usize| {
-                    !line[..at].ends_with(|c: char| c.is_alphanumeric() || c == '_') && !line[..at].contains('#')
-                };
-                let after = |at: usize| {
-                    line[at + part.len()..].trim_start_matches(['"', '\'', ' ']).starts_with([':', '=', '.', ']'])
-                };
-                line.match_indices(part).any(|(at, _)| before(at) && after(at))
-            };
-            found = self
-                .text
-                .lines()
-                .enumerate()
-                .skip(found.unwrap_or(0))
-                .find(|(_, line)| defines(line))
-                .map(|(index, _)| index)
-                .or(found);
+            let mut rest = self.text.lines().enumerate().skip(found.unwrap_or(0));
+            found = rest.find(|(_, line)| defines(line, part)).map(|(index, _)| index).or(found);
         }
         found.map(|index| index + 1)
     }
+}
+
+/// Whether a line of YAML, JSON or TOML has `key` as a key.
+fn defines(line: &str, key: &str) -> bool {
+    line.match_indices(key).any(|(at, _)| {
+        let (before, after) = (&line[..at], &line[at + key.len()..]);
+        !before.ends_with(|c: char| c.is_alphanumeric() || c == '_')
+            && !before.contains('#')
+            && after.trim_start_matches(['"', '\'', ' ']).starts_with([':', '=', '.', ']'])
+    })
 }
 
 pub fn read_bounded(path: &Path) -> Result<Vec<u8>> {

@@ -7,7 +7,10 @@ use anyhow::Result;
 use muster_proto::{
     config::Config,
     ids::digest,
-    model::Api::{self, Anthropic, OpenaiChat, OpenaiResponses},
+    model::{
+        Api::{self, Anthropic, OpenaiChat, OpenaiResponses},
+        Model,
+    },
     price::{Price, Tier},
     units::Usd,
 };
@@ -30,7 +33,10 @@ const FRESH_FOR: Duration = Duration::from_secs(86_400);
 const MOST_OUTPUT: u64 = 16_384;
 
 /// A configured model, and its provider in the price list.
-pub struct Listed(String, &'static str);
+pub struct Listed {
+    name: String,
+    provider: &'static str,
+}
 
 /// A table with its own `base_url` is left as it is, so that no provider's key goes to another address.
 pub fn fill(config: &mut Config, asked: &[String]) -> Vec<Listed> {
@@ -50,20 +56,19 @@ pub fn fill(config: &mut Config, asked: &[String]) -> Vec<Listed> {
         model.served_by_openai.get_or_insert(prefix == "openai");
         if !in_list.is_empty() {
             model.api_key_env.get_or_insert(variable("API_KEY"));
-            listed.push(Listed(name, in_list));
+            listed.push(Listed { name, provider: in_list });
         }
     }
     listed
 }
 
 pub async fn add_prices(config: &mut Config, listed: &[Listed]) {
-    if listed.iter().all(|Listed(name, _)| {
-        config.models[name].usd_per_mtok.is_some() && config.models[name].context_window.is_some()
-    }) {
+    let is_complete = |model: &Model| model.usd_per_mtok.is_some() && model.context_window.is_some();
+    if listed.iter().all(|it| is_complete(&config.models[&it.name])) {
         return;
     }
     let list = price_list(config).await;
-    for Listed(name, provider) in listed {
+    for Listed { name, provider } in listed {
         let Some(model) = config.models.get_mut(name) else { continue };
         let entry = &list[provider]["models"][model.model.as_deref().unwrap_or_default()];
         let limit = |key: &str, most: u64| NonZeroU64::new(entry["limit"][key].as_u64()?.min(most));

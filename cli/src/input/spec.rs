@@ -1,20 +1,15 @@
 //! Loads `campaign.yaml`, and brings in the files that it names.
 
-use std::{
-    collections::{HashMap, HashSet},
-    path::Path,
-};
+use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use muster_proto::{
-    ids::TaskId,
     phase::{Commands, Phase},
-    repo::{Entry, Repo},
+    repo::Entry,
     row::Tasks,
     spec::{File, MOST_REPOS, Spec},
     units::Blob,
 };
-
 use serde::de::DeserializeOwned;
 
 use super::{
@@ -23,9 +18,13 @@ use super::{
     resolve, rows,
 };
 
-pub fn load(path: &Path) -> Result<(Spec, Source)> {
+/// Any `models` take the place of the file's own.
+pub fn load(path: &Path, models: &[String]) -> Result<(Spec, Source)> {
     let source = Source::read(path)?;
     let mut spec: Spec = parse(&source)?;
+    if !models.is_empty() {
+        spec.model = models.to_vec();
+    }
     if let Some(Tasks::File { file }) = &spec.tasks {
         spec.tasks = Some(Tasks::Rows(rows::read(&resolve(source.folder(), file.as_ref()))?));
     }
@@ -120,48 +119,4 @@ fn read_files(path: &Path, name: &str, files: &mut Vec<File>) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// Keeps the repositories that `--repo` and `--limit` choose, and those that they come after.
-pub fn narrow(spec: &mut Spec, named: &[String], limit: Option<usize>) -> Result<()> {
-    let all: Vec<Repo> = spec.repos.iter().map(|entry| entry.0.clone()).collect();
-    let mut chosen = if named.is_empty() { all.clone() } else { Vec::new() };
-    for text in named {
-        let own = anchored(text.clone().into(), Path::new(""));
-        let is_meant =
-            |repo: &&Repo| repo.answers_to(text) || own.as_ref().is_ok_and(|own| repo.identity().0 == own.identity().0);
-        let listed: Vec<Repo> = all.iter().filter(is_meant).cloned().collect();
-        if listed.is_empty() {
-            Repo::from(text.clone()).check().map_err(anyhow::Error::msg)?;
-            let own = own.map_err(|problem| anyhow::anyhow!("--repo {problem}"))?;
-            if own.is_path() && !Path::new(&own.url).exists() {
-                bail!("--repo {text}: the campaign lists no such repository, and there is no such folder");
-            }
-            chosen.push(own);
-        }
-        chosen.extend(listed);
-    }
-    let mut seen = HashSet::new();
-    chosen.retain(|repo| seen.insert(TaskId::of(&spec.name, repo)));
-    chosen.truncate(limit.unwrap_or(usize::MAX));
-    keep(spec, chosen);
-    Ok(())
-}
-
-/// Leaves only `chosen`, and those that they come after.
-pub fn keep(spec: &mut Spec, mut chosen: Vec<Repo>) {
-    let all: Vec<Repo> = spec.repos.drain(..).map(|entry| entry.0).collect();
-    let mut seen: HashSet<TaskId> = chosen.iter().map(|repo| TaskId::of(&spec.name, repo)).collect();
-    let mut is_new = |repo: &Repo| seen.insert(TaskId::of(&spec.name, repo));
-    let mut named: HashMap<String, Vec<&Repo>> = HashMap::new();
-    for repo in &all {
-        repo.aliases().into_iter().for_each(|alias| named.entry(alias).or_default().push(repo));
-    }
-    let mut next = 0;
-    while let Some(after) = chosen.get(next).map(|repo| repo.after.clone()) {
-        let earlier = after.iter().filter_map(|name| named.get(name.trim_end_matches('/'))).flatten();
-        chosen.extend(earlier.filter(|repo| is_new(repo)).map(|repo| (*repo).clone()));
-        next += 1;
-    }
-    spec.repos = chosen.into_iter().map(Entry).collect();
 }

@@ -16,8 +16,9 @@ use muster_proto::{
     pull::{Chosen, Close, Merge, Method, Publish},
 };
 
+use self::orders::Verb;
 pub use self::{
-    plan::{check_forge, discover},
+    plan::discover,
     tracking::{print_requests, refresh, settle, summary},
 };
 use crate::{
@@ -57,7 +58,7 @@ pub enum Command {
         #[command(flatten)]
         target: Target,
         /// merge, squash or rebase [default: the first of these that the repository allows]
-        #[arg(long, value_parser = method)]
+        #[arg(long)]
         method: Option<Method>,
         /// Also merge those that had no check within `checks_timeout`
         #[arg(long)]
@@ -106,10 +107,6 @@ pub struct Target {
     detach: bool,
 }
 
-fn method(text: &str) -> Result<Method, serde_json::Error> {
-    serde_json::from_value(text.into())
-}
-
 pub async fn dispatch(global: &Global, command: Command) -> Result<Exit> {
     match command {
         Command::Plan(options) => plan::plan(global, options).await,
@@ -120,10 +117,10 @@ pub async fn dispatch(global: &Global, command: Command) -> Result<Exit> {
         }
         Command::Merge { target, method, without_checks, delete_branch } => {
             let order = Merge { tasks: target.tasks.clone(), method, without_checks, delete_branch };
-            orders::give(global, &target, "merge", &order).await
+            orders::give(global, &target, Verb::Merge, &order).await
         }
         Command::Close { target, delete_branch } => {
-            orders::give(global, &target, "close", &Close { tasks: target.tasks.clone(), delete_branch }).await
+            orders::give(global, &target, Verb::Close, &Close { tasks: target.tasks.clone(), delete_branch }).await
         }
         Command::Upkeep { campaign, tasks, watch } => {
             orders::upkeep(global, &campaign, &Chosen { tasks }, &watch).await

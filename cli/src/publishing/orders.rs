@@ -24,11 +24,43 @@ use crate::{
     run, session, signals,
 };
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Verb {
+    Publish,
+    Stop,
+    Merge,
+    Close,
+    Upkeep,
+}
+
+impl Verb {
+    fn path(self) -> &'static str {
+        match self {
+            Self::Publish => "publish",
+            Self::Stop => "publish/stop",
+            Self::Merge => "merge",
+            Self::Close => "close",
+            Self::Upkeep => "upkeep",
+        }
+    }
+
+    /// Whether a task's request is as the order asked.
+    fn is_done(self, pull: Option<&Pull>) -> bool {
+        let Some(pull) = pull else { return self == Self::Close };
+        let has_arrived = match self {
+            Self::Merge => pull.state == PullState::Merged,
+            Self::Close => matches!(pull.state, PullState::Closed | PullState::Merged | PullState::Pushed),
+            _ => !matches!(pull.waits_for, Some(Wait::Queue | Wait::Upkeep | Wait::Approval)),
+        };
+        has_arrived && pull.detail.is_none()
+    }
+}
+
 pub async fn publish(global: &Global, target: &Target, order: &Publish) -> Result<Exit> {
     if !order.dry_run {
-        return give(global, target, "publish", order).await;
+        return give(global, target, Verb::Publish, order).await;
     }
-    let ordered = session::connect(global, async |api| send(api, &target.campaign, "publish", order).await).await?;
+    let ordered = session::connect(global, async |api| send(api, &target.campaign, Verb::Publish, order).await).await?;
     if global.json {
         return output::json(&ordered).map(|()| Exit::Good);
     }
@@ -42,18 +74,16 @@ pub async fn publish(global: &Global, target: &Target, order: &Publish) -> Resul
 
 pub async fn stop(global: &Global, name: &Name) -> Result<Exit> {
     session::connect(global, async |api| {
-        send(api, name, "publish/stop", &()).await?;
+        send(api, name, Verb::Stop, &()).await?;
         let pulls = api.campaign(name).await?.pull_requests;
-        match global.json {
-            true => output::json(&pulls)?,
-            false => say(pulls.and_then(|pulls| pulls.paused).unwrap_or_default()),
-        }
+        let why = pulls.as_ref().and_then(|pulls| pulls.paused.as_deref());
+        output::report(global, &pulls, || say(why.unwrap_or_default()))?;
         Ok(Exit::Good)
     })
     .await
 }
 
-pub async fn give(global: &Global, target: &Target, verb: &str, order: &impl Serialize) -> Result<Exit> {
+pub async fn give(global: &Global, target: &Target, verb: Verb, order: &impl Serialize) -> Result<Exit> {
     let (name, stop) = (&target.campaign, signals::stop_token()?);
     ensure!(
         !target.detach || global.server.is_some(),
@@ -69,10 +99,10 @@ pub async fn give(global: &Global, target: &Target, verb: &str, order: &impl Ser
         let ordered = send(api, name, verb, &body).await?;
         let ordered = first.borrow_mut().get_or_insert(ordered).clone();
         if target.detach {
-            return if global.json { output::json(&ordered) } else { Ok(()) }.map(|()| Exit::Good);
+            return output::report(global, &ordered, || {}).map(|()| Exit::Good);
         }
         let pushes_too = |busy: Busy| busy.ordered + busy.automatic + busy.other;
-        wait(api, name, &stop, if verb == "publish" { pushes_too } else { |busy| busy.other }).await?;
+        wait(api, name, &stop, if verb == Verb::Publish { pushes_too } else { |busy| busy.other }).await?;
         conclude(global, api, name, verb, &ordered).await
     })
     .await
@@ -81,7 +111,7 @@ pub async fn give(global: &Global, target: &Target, verb: &str, order: &impl Ser
 pub async fn upkeep(global: &Global, name: &Name, which: &Chosen, watch: &Watch) -> Result<Exit> {
     let ordered = RefCell::new(Ordered::default());
     let start = async |api: &Api| {
-        *ordered.borrow_mut() = send(api, name, "upkeep", which).await?;
+        *ordered.borrow_mut() = send(api, name, Verb::Upkeep, which).await?;
         if watch.detach {
             return Ok(());
         }
@@ -93,11 +123,11 @@ pub async fn upkeep(global: &Global, name: &Name, which: &Chosen, watch: &Watch)
         return Ok(ran);
     }
     let ordered = ordered.into_inner();
-    session::connect(global, async |api| conclude(global, api, name, "upkeep", &ordered).await).await
+    session::connect(global, async |api| conclude(global, api, name, Verb::Upkeep, &ordered).await).await
 }
 
-async fn send(api: &Api, name: &Name, verb: &str, order: &impl Serialize) -> Result<Ordered> {
-    let ordered: Ordered = api.post(&format!("/v1/campaigns/{name}/{verb}"), order).await?;
+async fn send(api: &Api, name: &Name, verb: Verb, order: &impl Serialize) -> Result<Ordered> {
+    let ordered: Ordered = api.post(&format!("/v1/campaigns/{name}/{}", verb.path()), order).await?;
     if !ordered.left_out.is_empty() {
         let advice =
             if ordered.left_out.contains_key("unverified") { " --unverified publishes those too." } else { "" };
@@ -106,23 +136,16 @@ async fn send(api: &Api, name: &Name, verb: &str, order: &impl Serialize) -> Res
     Ok(ordered)
 }
 
-async fn conclude(global: &Global, api: &Api, name: &Name, verb: &str, ordered: &Ordered) -> Result<Exit> {
+async fn conclude(global: &Global, api: &Api, name: &Name, verb: Verb, ordered: &Ordered) -> Result<Exit> {
     let (campaign, chosen) = (api.campaign(name).await?, ordered.tasks.iter().collect::<HashSet<_>>());
     let mut tasks: Vec<Task> = api.tasks(name).await?;
     tasks.retain(|task| chosen.contains(&task.task_id));
-    match global.json {
-        true => output::json(&json!({"campaign": campaign, "tasks": tasks, "left_out": ordered.left_out}))?,
-        false => print_requests(&campaign, &tasks),
-    }
-    if let Some(pause) = campaign.pause.filter(|_| verb == "upkeep" && tasks.iter().any(|task| !task.status.is_end())) {
+    let json = json!({"campaign": campaign, "tasks": tasks, "left_out": ordered.left_out});
+    output::report(global, &json, || print_requests(&campaign, &tasks))?;
+    if let Some(pause) =
+        campaign.pause.filter(|_| verb == Verb::Upkeep && tasks.iter().any(|task| !task.status.is_end()))
+    {
         note(format!("Paused ({}): {}", pause.cause, pause.message));
     }
-    let is_done = |pull: &Pull| match verb {
-        "merge" => pull.state == PullState::Merged && pull.detail.is_none(),
-        "close" => {
-            matches!(pull.state, PullState::Closed | PullState::Merged | PullState::Pushed) && pull.detail.is_none()
-        }
-        _ => pull.detail.is_none() && !matches!(pull.waits_for, Some(Wait::Queue | Wait::Upkeep | Wait::Approval)),
-    };
-    Ok(Exit::good_if(tasks.iter().all(|task| task.pull_request.as_ref().map_or(verb == "close", is_done))))
+    Ok(Exit::good_if(tasks.iter().all(|task| verb.is_done(task.pull_request.as_ref()))))
 }

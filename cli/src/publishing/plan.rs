@@ -1,11 +1,10 @@
 //! `muster plan`, and the discovery that `muster run` starts with.
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 use muster_coordinator::{Mode, Settings, admit};
 use muster_proto::{
     api::Problem,
-    config::Config,
-    forge::Plan,
+    forge::{self, Plan},
     repo::Entry,
     spec::{Invalid, Spec},
     text::counted,
@@ -24,12 +23,9 @@ use crate::{
 const MOST_PROBLEMS: usize = 20;
 
 pub async fn plan(global: &Global, Planning { file, model, sample, watch }: Planning) -> Result<Exit> {
-    let (mut spec, source) = input::spec::load(&file)?;
-    if !model.is_empty() {
-        spec.model = model.clone();
-    }
+    let (mut spec, source) = input::spec::load(&file, &model)?;
     spec.work().map_err(|invalid| source.invalid(&invalid))?;
-    let asked = async |api: &Api| ask(api, &spec, true).await;
+    let asked = async |api: &Api| ask(api, &spec, forge::Planning { access: true }).await;
     let (planned, config) = if global.server.is_some() {
         (asked(&session::remote(global)?).await, None)
     } else {
@@ -72,13 +68,13 @@ fn found(plan: &Plan) -> String {
 
 /// Replaces each entry of `repos` that is a query by the repositories that it finds, and says what was left out.
 pub async fn discover(api: &Api, spec: &mut Spec) -> Result<()> {
-    let plan = ask(api, spec, false).await?;
+    let plan = ask(api, spec, forge::Planning::default()).await?;
     note(format!("Found {}", found(&plan)));
     spec.repos = plan.repos.into_iter().map(Entry).collect();
     Ok(())
 }
 
-async fn ask(api: &Api, spec: &Spec, access: bool) -> Result<Plan> {
+async fn ask(api: &Api, spec: &Spec, forge::Planning { access }: forge::Planning) -> Result<Plan> {
     let answer: serde_json::Value = api.post(&format!("/v1/plan?access={access}"), spec).await?;
     // A slow answer has begun with the status 200 before its fault is known.
     if answer.get("error").is_some() {
@@ -88,9 +84,4 @@ async fn ask(api: &Api, spec: &Spec, access: bool) -> Result<Plan> {
     let plan: Plan = serde_json::from_value(answer)?;
     Invalid::unless(!plan.repos.is_empty(), "repos", &format!("the queries found {}", found(&plan)))?;
     Ok(plan)
-}
-
-/// Whether the forge answers and takes the token, and as whom.
-pub async fn check_forge(config: &Config, name: &str) -> Result<String> {
-    Settings { config: config.clone(), mode: Mode::Local }.check_forge(name).await.map_err(|problem| anyhow!(problem))
 }

@@ -87,21 +87,13 @@ async fn review(global: &Global, options: Options) -> Result<Exit> {
         ruling.note.is_some()
     } else if let Some(id) = show {
         let members = session::connect(global, async |api| members(api, &name, id.as_str()).await).await?;
-        if global.json {
-            output::json(&members)?
-        } else {
-            print::members(&members)
-        }
+        output::report(global, &members, || print::members(&members))?;
         false
-    } else if interactive || !(list || global.json || !output::is_a_dialogue()) {
+    } else if interactive || (!list && !global.json && output::is_a_dialogue()) {
         walk::walk(global, &name).await?
     } else {
         let review = session::connect(global, async |api| whole(api, &name).await).await?;
-        if global.json {
-            output::json(&review)?
-        } else {
-            print::review(&name, &review)
-        }
+        output::report(global, &review, || print::review(&name, &review))?;
         false
     };
     if sent_back { run::resume(global, name, watch).await } else { Ok(Exit::Good) }

@@ -22,19 +22,15 @@ use crate::{
 /// A log is kept and read by others, so only a terminal gets the link that signs in.
 pub fn announce(api: &Api, name: &Name) {
     match (api.is_local(), std::io::stderr().is_terminal()) {
-        (true, false) => note(format!("Live page: {} (`muster ui` signs in)", api.page(Some(name), false))),
-        _ => note(format!("Live page: {}", api.page(Some(name), true))),
+        (true, false) => note(format!("Live page: {} (`muster ui` signs in)", api.page(Some(name)))),
+        _ => note(format!("Live page: {}", api.page_that_signs_in(Some(name)))),
     }
 }
 
 pub async fn ui(global: &Global, name: Option<Name>, work: bool, watch: Watch) -> Result<Exit> {
     let tell = |api: &Api| {
-        let url = api.page(name.as_ref(), true);
-        match global.json {
-            true => output::json(&json!({"url": url}))?,
-            false => say(url),
-        }
-        anyhow::Ok(())
+        let url = api.page_that_signs_in(name.as_ref());
+        output::report(global, &json!({"url": url}), || say(&url))
     };
     if global.server.is_some() {
         ensure!(!work, "--work is for local campaigns: a coordinator has its own workers");
@@ -61,8 +57,7 @@ pub async fn ui(global: &Global, name: Option<Name>, work: bool, watch: Watch) -
         }
     };
     while let Some(name) = session::linger_at(&config, serve).await? {
-        let watch = Watch { out: watch.out.clone(), ..watch };
-        run::resume(global, name, watch).await?;
+        run::resume(global, name, watch.clone()).await?;
     }
     Ok(Exit::Good)
 }
@@ -71,6 +66,6 @@ pub async fn ui(global: &Global, name: Option<Name>, work: bool, watch: Watch) -
 async fn look(api: &Api, name: Option<&Name>) -> Result<Option<Campaign>> {
     match name {
         Some(name) => api.campaign(name).await.map(Some),
-        None => api.get::<serde_json::Value>("/v1/workers", &()).await.map(|_| None),
+        None => api.workers().await.map(|_| None),
     }
 }
