@@ -14,12 +14,13 @@ use serde::Serialize;
 
 use crate::{
     Exit,
+    api::Api,
     args::{Compare, Global, Watch},
     input,
     output::{self, say},
-    publishing,
-    quote::{self, Sample, percent, seconds, shown, tokens},
-    session,
+    publishing, run,
+    sample::{self, Sample, percent, seconds, shown, tokens},
+    session::Session,
 };
 
 /// Each interval is a 95% one.
@@ -45,58 +46,44 @@ pub async fn compare(global: &Global, Compare { files, model, sample, watch }: C
     let models: Vec<Option<&String>> = if model.is_empty() { vec![None] } else { model.iter().map(Some).collect() };
     let pairs: Vec<_> = files.iter().flat_map(|file| models.iter().map(move |model| (file, *model))).collect();
     ensure!((2..=16).contains(&pairs.len()), "give 2 to 16 variants: several files, or `--model` several times");
-    let mut first = input::spec::load(&files[0], &[])?.0;
+    let (mut first, source) = input::spec::load(&files[0], &[])?;
     if first.has_queries() {
-        let config = input::config::plain(global)?;
-        let found = async |api: &_| {
+        let found = async |api: &Api| {
             let mut spec = first.clone();
             publishing::discover(api, &mut spec).await.map(|()| spec)
         };
-        first = match global.server {
-            Some(_) => found(&session::remote(global)?).await?,
-            None => session::hosted(&config, None, found).await?,
-        };
+        first = Session::plain(global)?.run(None, found).await.map_err(|error| source.locate(error))?;
     }
-    let drawn = quote::draw(&first.name, &first, sample);
+    let drawn = sample::draw(&first, sample);
     let mut specs = Vec::new();
     for (place, (file, model)) in pairs.iter().enumerate() {
-        let (mut spec, source) = input::spec::load(file, &[])?;
+        let (mut spec, source) = input::spec::load(file, model.cloned().as_slice())?;
         spec.name = format!("{:.52}-variant-{}", first.name, place + 1).parse().map_err(anyhow::Error::msg)?;
-        spec.model = model.map_or(spec.model, |model| vec![model.clone()]);
         spec.repos = first.repos.clone();
         share_cap(&mut spec.budget, &first.budget, pairs.len() as u64);
         // All are checked before any is paid for.
-        crate::run::local_config(global, &spec, &source, &spec.model).await?;
-        specs.push((
-            [file.display().to_string()].into_iter().chain(model.cloned()).collect::<Vec<_>>().join(" "),
-            spec,
-            source,
-        ));
+        run::session_for_spec(global, &spec, &source, &spec.model).await?;
+        let variant = match model {
+            Some(model) => format!("{} {model}", file.display()),
+            None => file.display().to_string(),
+        };
+        specs.push((variant, spec, source));
     }
     let (mut variants, mut baseline) = (Vec::new(), None::<Vec<Task>>);
     for (variant, mut spec, source) in specs {
         let watch = Watch { out: watch.out.as_ref().map(|out| out.join(spec.name.as_str())), ..watch.clone() };
-        let Sample { tasks, .. } = quote::run_sample(global, &mut spec, &source, &drawn, &watch).await?;
-        let each = |value: fn(&Task) -> f64| mean(&tasks.iter().map(value).collect::<Vec<_>>(), f64::INFINITY);
-        let [tokens_a_task, seconds_a_task] =
-            [tokens, seconds].map(|value| each(value).map(|it| it.map(|it| it.max(0.0))));
-        let against_the_first = baseline.as_ref().map(|first| differences(first, &tasks));
-        let success_rate = quote::success_rate(&tasks);
+        let Sample { tasks, .. } = sample::run(global, &mut spec, &source, &drawn, &watch).await?;
         variants.push(Variant {
             variant,
             campaign: spec.name,
-            success_rate,
-            tokens_a_task,
-            seconds_a_task,
-            against_the_first,
+            success_rate: sample::success_rate(&tasks),
+            tokens_a_task: a_task(&tasks, tokens),
+            seconds_a_task: a_task(&tasks, seconds),
+            against_the_first: baseline.as_ref().map(|first| differences(first, &tasks)),
         });
         baseline.get_or_insert(tasks);
     }
-    if global.json {
-        output::json(&variants)?
-    } else {
-        print(&variants, drawn.len())
-    }
+    output::report(global, &variants, || print(&variants, drawn.len()))?;
     Ok(Exit::Good)
 }
 
@@ -107,12 +94,18 @@ fn share_cap(budget: &mut Budget, whole: &Budget, variants: u64) {
     budget.campaign_usd = whole.campaign_usd.map(|usd| Usd(usd.0 / variants));
 }
 
+/// The mean of a cost, whose interval cannot reach below nothing.
+fn a_task(tasks: &[Task], cost: fn(&Task) -> f64) -> Option<Interval> {
+    let costs: Vec<f64> = tasks.iter().map(cost).collect();
+    Some(mean(&costs, f64::INFINITY)?.map(|bound| bound.max(0.0)))
+}
+
 fn differences(first: &[Task], tasks: &[Task]) -> Differences {
     let paired = |value: fn(&Task) -> f64| {
         mean(&first.iter().zip(tasks).map(|(a, b)| value(b) - value(a)).collect::<Vec<_>>(), f64::INFINITY)
     };
     // Newcombe's interval. One from pairs would have no width where every pair ends alike.
-    let (a, b) = (quote::success_rate(first), quote::success_rate(tasks));
+    let (a, b) = (sample::success_rate(first), sample::success_rate(tasks));
     let estimate = b.estimate - a.estimate;
     let (low, high) =
         ((b.estimate - b.low).hypot(a.high - a.estimate), (b.high - b.estimate).hypot(a.estimate - a.low));

@@ -25,8 +25,8 @@ pub async fn doctor(global: &Global, file: Option<&Path>, models: &[String]) -> 
     let usual = Path::new("campaign.yaml");
     let file = file.or(usual.exists().then_some(usual));
     let mut checks = Checks::new();
-    if global.server.is_some() {
-        checks.push(("fleet".into(), fleet(global).await));
+    if let Some(servers) = &global.server {
+        checks.push(("fleet".into(), fleet(servers).await));
     } else {
         let config = input::config::with_models(global, models).await?;
         let engine = Engine::connect().await;
@@ -58,8 +58,8 @@ pub async fn doctor(global: &Global, file: Option<&Path>, models: &[String]) -> 
     Ok(if good { Exit::Good } else { Exit::BadSetup })
 }
 
-async fn fleet(global: &Global) -> Result<String> {
-    let workers = session::remote(global)?.workers().await?;
+async fn fleet(servers: &str) -> Result<String> {
+    let workers = session::remote(servers)?.workers().await?;
     if let Some((id, fault)) = workers.iter().find_map(|worker| Some((&worker.id, worker.fault.as_ref()?))) {
         return Err(anyhow!("the worker {id} takes no tasks: {fault}"));
     }

@@ -21,6 +21,7 @@ mod recipes;
 mod replay;
 mod reviewing;
 mod run;
+mod sample;
 mod services;
 mod session;
 mod signals;

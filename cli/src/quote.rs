@@ -1,13 +1,10 @@
 //! `muster plan --sample`: runs a random sample, and forecasts the rest.
 
-use std::{cell::RefCell, collections::HashSet, num::NonZeroUsize};
+use std::{collections::HashSet, num::NonZeroUsize};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use muster_proto::{
-    api::{Campaign, State, Submitted, Task},
-    ids::{Name, TaskId},
-    message::Worker,
-    repo::Repo,
+    ids::TaskId,
     spec::Spec,
     statistics::{Interval, Z95, mean, share},
     status::Status,
@@ -17,20 +14,11 @@ use muster_proto::{
 use serde::Serialize;
 
 use crate::{
-    Exit,
-    api::Api,
     args::{Global, Watch},
-    input::{self, Source},
-    output::{self, grouped, note, say},
-    run::{self, Summary},
+    input::Source,
+    output::{self, grouped, say},
+    sample::{self, Sample, percent, seconds, shown, success_rate, tokens},
 };
-
-/// The tasks that were drawn, in the order of the draw.
-pub struct Sample {
-    pub campaign: Campaign,
-    pub tasks: Vec<Task>,
-    slots: usize,
-}
 
 /// For the whole campaign. Each interval is a 95% one.
 #[derive(Serialize)]
@@ -47,11 +35,10 @@ struct Quote {
     slots: usize,
 }
 
-pub async fn quote(global: &Global, mut spec: Spec, source: Source, count: NonZeroUsize, watch: Watch) -> Result<Exit> {
-    let (all, learns) =
-        (spec.repos.iter().map(|it| TaskId::of(&spec.name, &it.0)).collect::<HashSet<_>>().len(), spec.learn.is_some());
-    let drawn = draw(&spec.name, &spec, count);
-    let Sample { campaign, tasks, slots } = run_sample(global, &mut spec, &source, &drawn, &watch).await?;
+pub async fn quote(global: &Global, mut spec: Spec, source: Source, count: NonZeroUsize, watch: Watch) -> Result<()> {
+    let all = spec.repos.iter().map(|it| TaskId::of(&spec.name, &it.0)).collect::<HashSet<_>>().len();
+    let (learns, drawn) = (spec.learn.is_some(), sample::draw(&spec, count));
+    let Sample { campaign, tasks, slots } = sample::run(global, &mut spec, &source, &drawn, &watch).await?;
     let left = (all - tasks.len()) as f64;
     let rest = |values: &[f64]| mean(values, left).map(|each| each.map(|value| value.max(0.0) * left));
     let whole = |values: Vec<f64>| rest(&values).map(|rest| rest.map(|value| value + values.iter().sum::<f64>()));
@@ -67,7 +54,7 @@ pub async fn quote(global: &Global, mut spec: Spec, source: Source, count: NonZe
         slots,
     };
     if global.json {
-        return output::json(&quote).map(|()| Exit::Good);
+        return output::json(&quote);
     }
     say(format!("\nFrom a random {} of {}, with 95% intervals:", tasks.len(), counted(all, "task")));
     let dollars = |value: f64| Usd::try_from(value).unwrap_or_default().to_string();
@@ -91,78 +78,9 @@ pub async fn quote(global: &Global, mut spec: Spec, source: Source, count: NonZe
         say("This is the agent alone. With `learn`, recipes may make it much less.");
     }
     say("`muster run` keeps these results.");
-    Ok(Exit::Good)
-}
-
-/// The same name always draws the same, and a larger sample holds a smaller one.
-pub fn draw(name: &Name, spec: &Spec, count: NonZeroUsize) -> Vec<Repo> {
-    let by_id: std::collections::BTreeMap<TaskId, &Repo> =
-        spec.repos.iter().map(|it| (TaskId::of(name, &it.0), &it.0)).collect();
-    by_id.into_values().take(count.get()).cloned().collect()
-}
-
-/// Runs `drawn` as a part of the campaign, with nothing that would make one task's cost depend on another's.
-pub async fn run_sample(
-    global: &Global,
-    spec: &mut Spec,
-    source: &Source,
-    drawn: &[Repo],
-    watch: &Watch,
-) -> Result<Sample> {
-    ensure!(!watch.detach, "a sample cannot be detached: it is reported at its end");
-    input::subset::keep(spec, drawn.to_vec());
-    (spec.learn, spec.waves, spec.pull_request, spec.budget.failure_share) = (None, None, None, 1.0);
-    let (spec, slots, ended) = (&*spec, RefCell::new(0), RefCell::new(None));
-    let submit = async |api: &Api| {
-        let before = api.campaign(&spec.name).await.ok();
-        let is_under_way = before.is_some_and(|it| it.pull_requests.is_some() || it.state == State::Running);
-        ensure!(!is_under_way, "`{}` is running or has pull requests, so it is past a sample", spec.name);
-        let submitted = api.post::<Submitted>("/v1/campaigns?partial=true&fresh=true", spec).await;
-        submitted.map_err(|error| source.locate(error))?;
-        note(format!("{}: a sample of {}", spec.name, counted(drawn.len(), "task")));
-        Ok(())
-    };
-    let finish = |_: &_, summary: &Summary| {
-        slots.replace(summary.workers.iter().map(|worker: &Worker| worker.slots).sum());
-        ended.replace(Some((summary.campaign.clone(), summary.tasks.clone())));
-        Ok(())
-    };
-    let config = run::local_config(global, spec, source, &spec.model).await?;
-    run::start_and_follow(global, config, &spec.name, watch, submit, finish).await?;
-    let (campaign, all) = ended.into_inner().ok_or_else(|| anyhow::anyhow!("the sample did not end"))?;
-    let ids: Vec<TaskId> = drawn.iter().map(|repo| TaskId::of(&spec.name, repo)).collect();
-    let tasks: Vec<Task> = ids.iter().filter_map(|id| all.iter().find(|task| task.task_id == *id)).cloned().collect();
-    // Those that end first are the cheap ones.
-    let why = campaign.pause.as_ref().map_or("It was stopped.", |pause| &pause.message);
-    let is_whole =
-        tasks.len() == drawn.len() && tasks.iter().all(|task| task.status.is_end() || task.status == Status::Blocked);
-    ensure!(is_whole, "the sample is unfinished, and would mislead. {why}");
-    let was_free = tasks.iter().any(|task| task.reused_from.is_some() || !task.recipes.is_empty());
-    ensure!(!was_free, "`{}` has results from recipes or from equal runs, so it is past a sample", spec.name);
-    Ok(Sample { campaign, tasks, slots: slots.into_inner() })
-}
-
-pub fn success_rate(tasks: &[Task]) -> Interval {
-    let count = |wanted| tasks.iter().filter(|task| task.status == wanted).count();
-    share(count(Status::Success), tasks.len() - count(Status::Skipped), Z95)
-}
-
-pub fn tokens(task: &Task) -> f64 {
-    task.tokens_all_runs as f64
-}
-
-pub fn seconds(task: &Task) -> f64 {
-    task.seconds_all_runs
-}
-
-pub fn percent(share: f64) -> String {
-    format!("{:.0}%", share * 100.0)
+    Ok(())
 }
 
 fn duration(seconds: f64) -> String {
     format!("{:#}", indicatif::HumanDuration(std::time::Duration::from_secs_f64(seconds)))
-}
-
-pub fn shown(interval: Option<Interval>, show: impl Fn(f64) -> String) -> String {
-    interval.map_or("unknown".into(), |it| format!("{} ({} to {})", show(it.estimate), show(it.low), show(it.high)))
 }

@@ -27,6 +27,7 @@ use crate::{
     input,
     output::{self, note, say},
     run,
+    session::Session,
 };
 
 /// What a replay needs of a run's folder.
@@ -83,9 +84,8 @@ pub async fn replay(
         ensure!(api.campaign(&name).await.is_err(), "there is a campaign `{name}` that is no replay");
         api.post::<Submitted>("/v1/campaigns", &spec).await.map(drop)
     };
-    let config = global.server.is_none().then(|| input::config::plain(global)).transpose()?;
     let out = watch.out.get_or_insert_with(|| export::usual_folder(&name)).clone();
-    run::start_and_follow(global, config, &name, &watch, submit, |_, _| Ok(())).await?;
+    run::start_and_follow(global, &Session::plain(global)?, &name, &watch, submit, |_, _| Ok(())).await?;
 
     let (again, mut entries, mut same) = (read(&out)?, Vec::new(), true);
     for (repo, before) in &repos {
@@ -111,17 +111,13 @@ pub async fn replay(
     Ok(Exit::good_if(same))
 }
 
-fn differences(before: &Recorded, after: &Recorded) -> Vec<String> {
-    let first =
-        before.results.iter().zip(&after.results).find(|(old, new)| old != new).map(|((step, old), (_, new))| {
-            let (old, new) = old
-                .lines()
-                .chain(["(its end)"])
-                .zip(new.lines().chain(["(its end)"]))
-                .find(|(a, b)| a != b)
-                .unwrap_or_default();
-            format!("a result first differs at step {step}: {:?} is now {:?}", headline(old, 100), headline(new, 100))
-        });
+fn differences<'a>(before: &'a Recorded, after: &'a Recorded) -> Vec<String> {
+    let differing = before.results.iter().zip(&after.results).find(|(old, new)| old != new);
+    let first = differing.map(|((step, old), (_, new))| {
+        let lines = |text: &'a str| text.lines().chain(["(its end)"]);
+        let (old, new) = lines(old).zip(lines(new)).find(|(old, new)| old != new).unwrap_or_default();
+        format!("a result first differs at step {step}: {:?} is now {:?}", headline(old, 100), headline(new, 100))
+    });
     let ending = |run: &Recorded| run.reason.map_or(run.status.to_string(), |reason| reason.to_string());
     let ended = (ending(before) != ending(after))
         .then(|| format!("it ended as {}, and now as {}", ending(before), ending(after)));

@@ -2,11 +2,12 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail};
 use muster_coordinator::{Mode, Settings, admit};
 use muster_proto::{
     api::{Affected, Campaign, Events, Following, State, Submitted, Task},
     config::Config,
+    harness,
     ids::Name,
     message::Worker,
     spec::Spec,
@@ -25,7 +26,9 @@ use crate::{
     input::{self, Source},
     output::{self, note},
     progress::{self, Progress},
-    publishing, recipes, session, signals,
+    publishing, recipes,
+    session::{self, Session},
+    signals,
 };
 
 pub async fn run(global: &Global, Run { file, repos, limit, model, watch }: Run) -> Result<Exit> {
@@ -37,7 +40,7 @@ pub async fn run(global: &Global, Run { file, repos, limit, model, watch }: Run)
     if !asks_a_forge {
         narrow(&mut spec)?;
     }
-    let config = local_config(global, &spec, &source, &model).await?;
+    let session = session_for_spec(global, &spec, &source, &model).await?;
     let submit = async |api: &Api| {
         let located = |error| source.locate(error);
         let mut spec = spec.clone();
@@ -49,22 +52,23 @@ pub async fn run(global: &Global, Run { file, repos, limit, model, watch }: Run)
         introduce(&submitted.map_err(located)?);
         Ok(())
     };
-    let finish = |results: &Results, summary: &Summary| {
-        results.write_spec(&spec).and_then(|()| report(global, results, summary))
+    let finish = |results: &Results, summary: Summary| {
+        results.write_spec(&spec)?;
+        report(global, results, &summary)
     };
-    start_and_follow(global, config, &spec.name, &watch, submit, finish).await
+    Ok(start_and_follow(global, &session, &spec.name, &watch, submit, finish).await?.unwrap_or(Exit::Good))
 }
 
-/// Checks a spec as far as this machine can. In local mode, gives the config with `models` added.
-pub async fn local_config(global: &Global, spec: &Spec, source: &Source, models: &[String]) -> Result<Option<Config>> {
+/// Checks a spec as far as this machine can. In local mode, `models` are added to the config.
+pub async fn session_for_spec(global: &Global, spec: &Spec, source: &Source, models: &[String]) -> Result<Session> {
     spec.work().map_err(|invalid| source.invalid(&invalid))?;
-    if global.server.is_some() {
-        return Ok(None);
+    let session = Session::with_models(global, models).await?;
+    if let Session::Local(config) = &session {
+        let settings = Settings { config: Config::clone(config), mode: Mode::Local };
+        let admitted = admit(spec, &settings).map_err(|invalid| source.invalid(&invalid))?;
+        check_keys(config, admitted.models.iter().map(|model| &model.name))?;
     }
-    let settings = Settings { config: input::config::with_models(global, models).await?, mode: Mode::Local };
-    let admitted = admit(spec, &settings).map_err(|invalid| source.invalid(&invalid))?;
-    check_keys(&settings.config, admitted.models.iter().map(|model| &model.name))?;
-    Ok(Some(settings.config))
+    Ok(session)
 }
 
 /// `verb` is "retry" or "approve".
@@ -76,44 +80,45 @@ pub async fn act(global: &Global, name: Name, verb: &str, body: impl Serialize, 
             let Affected { tasks } = api.post(&format!("/v1/campaigns/{name}/{verb}"), &body).await?;
             done.set(true);
             note(format!("{name}: {} will go on", counted(tasks, "task")));
-            if tasks == 0 || global.server.is_some() {
+            if tasks == 0 || !api.is_local() {
                 return Ok(());
             }
         }
         api.resume(&name).await.map(drop)
     };
-    start_and_follow(global, config_for(global, &name).await?, &name, &watch, start, |results, summary| {
-        report(global, results, summary)
-    })
-    .await
+    go_on(global, &name, &watch, start).await
 }
 
 pub async fn resume(global: &Global, name: Name, watch: Watch) -> Result<Exit> {
-    let start = async |api: &Api| api.resume(&name).await.map(drop);
-    start_and_follow(global, config_for(global, &name).await?, &name, &watch, start, |results, summary| {
-        report(global, results, summary)
-    })
-    .await
+    go_on(global, &name, &watch, async |api| api.resume(&name).await.map(drop)).await
+}
+
+async fn go_on(global: &Global, name: &Name, watch: &Watch, start: impl AsyncFn(&Api) -> Result<()>) -> Result<Exit> {
+    let session = session_for_campaign(global, name).await?;
+    let finish = |results: &Results, summary: Summary| report(global, results, &summary);
+    Ok(start_and_follow(global, &session, name, watch, start, finish).await?.unwrap_or(Exit::Good))
 }
 
 pub async fn export(global: &Global, name: Name, out: Option<PathBuf>) -> Result<Exit> {
     session::connect(global, async |api| {
+        // A mistyped name gets no folder.
         api.campaign(&name).await?;
-        conclude(api, &name, &Results::open(out.clone(), &name)?, |results, summary| report(global, results, summary))
-            .await
+        let results = Results::open(out.clone(), &name)?;
+        report(global, &results, &conclude(api, &name, &results).await?)
     })
     .await
 }
 
-/// In local mode, the config with the models that the campaign was started with.
-pub async fn config_for(global: &Global, name: &Name) -> Result<Option<Config>> {
-    if global.server.is_some() {
-        return Ok(None);
+/// In local mode, the config has the models that the campaign was started with.
+pub async fn session_for_campaign(global: &Global, name: &Name) -> Result<Session> {
+    let session = Session::existing(global)?;
+    if let Session::Remote(_) = session {
+        return Ok(session);
     }
-    let models = session::connect(global, async |api| api.campaign(name).await).await?.models;
+    let models = session.run(None, async |api| api.campaign(name).await).await?.models;
     let config = input::config::with_models(global, &models).await?;
     check_keys(&config, &models)?;
-    Ok(Some(config))
+    Ok(Session::Local(config.into()))
 }
 
 fn check_keys<'a>(config: &Config, models: impl IntoIterator<Item = &'a String>) -> Result<()> {
@@ -137,49 +142,48 @@ fn introduce(Submitted { campaign, restarted, kept, .. }: &Submitted) {
     if *kept > 0 {
         note(format!("Results that stand: {kept}."));
     }
-    if !campaign.verified && campaign.mode == muster_proto::harness::Mode::Change {
+    if !campaign.verified && campaign.mode == harness::Mode::Change {
         note("Where there is no `verify`, results are unverified.");
     }
 }
 
-/// `config` is set in local mode.
-pub async fn start_and_follow(
+/// Gives what `finish` makes of the results, or nothing with `--detach`.
+pub async fn start_and_follow<T>(
     global: &Global,
-    config: Option<Config>,
+    session: &Session,
     name: &Name,
     watch: &Watch,
     start: impl AsyncFn(&Api) -> Result<()>,
-    finish: impl Fn(&Results, &Summary) -> Result<()>,
-) -> Result<Exit> {
+    finish: impl Fn(&Results, Summary) -> Result<T>,
+) -> Result<Option<T>> {
     if watch.detach {
-        ensure!(config.is_none(), "--detach needs --server: without one, the work ends with this command");
-        let api = session::remote(global)?;
-        start(&api).await?;
-        return if global.json { output::json(&api.campaign(name).await?) } else { Ok(()) }.map(|()| Exit::Good);
+        let api = session.detached()?;
+        start(api).await?;
+        if global.json {
+            output::json(&api.campaign(name).await?)?;
+        }
+        return Ok(None);
     }
     let results = Results::open(watch.out.clone(), name)?;
     let stop = signals::stop_token()?;
     let command = async |api: &Api| {
         start(api).await?;
         crate::reviewing::announce(api, name);
-        follow(api, name, &results, &stop, config.is_some()).await?;
+        follow(api, name, &results, &stop).await?;
         publishing::settle(api, name, &stop).await?;
-        conclude(api, name, &results, &finish).await
+        finish(&results, conclude(api, name, &results).await?)
     };
-    match &config {
-        Some(config) => session::hosted(config, Some(watch.pools), command).await,
-        None => command(&session::remote(global)?).await,
-    }
+    session.run(Some(watch.pools), command).await.map(Some)
 }
 
-async fn follow(api: &Api, name: &Name, results: &Results, stop: &CancellationToken, is_local: bool) -> Result<()> {
+async fn follow(api: &Api, name: &Name, results: &Results, stop: &CancellationToken) -> Result<()> {
     let mut progress = Progress::new();
     let (mut from, mut stopping) = (Following { after: 0, wait_ms: 0 }, false);
     let path = format!("/v1/campaigns/{name}/events");
     loop {
         let events: Events = match stop.run_until_cancelled(api.get(&path, &from)).await {
             Some(events) => events?,
-            None if !is_local => {
+            None if !api.is_local() => {
                 progress.note(format!("The campaign goes on at the server. `muster pause {name}` stops it."));
                 return Ok(());
             }
@@ -193,7 +197,7 @@ async fn follow(api: &Api, name: &Name, results: &Results, stop: &CancellationTo
         };
         progress.show(&events);
         results.write_runs(api, events.tasks.iter().filter(|task| task.status.is_end())).await?;
-        if let Some(fault) = events.workers.iter().find_map(|worker| worker.fault.as_ref()).filter(|_| is_local) {
+        if let Some(fault) = events.workers.iter().find_map(|worker| worker.fault.as_ref()).filter(|_| api.is_local()) {
             bail!("{fault}. Then run this again to go on.");
         }
         if !events.more && matches!(events.campaign.state, State::Finished | State::Paused) {
@@ -210,26 +214,16 @@ pub struct Summary {
     json: serde_json::Value,
 }
 
-async fn conclude(
-    api: &Api,
-    name: &Name,
-    results: &Results,
-    finish: impl Fn(&Results, &Summary) -> Result<()>,
-) -> Result<Exit> {
+async fn conclude(api: &Api, name: &Name, results: &Results) -> Result<Summary> {
     let (campaign, tasks) = (api.campaign(name).await?, api.tasks(name).await?);
     recipes::export(api, &campaign, results.folder()).await?;
     let workers = api.workers().await?;
-    let summary = Summary { json: results.finish(api, &campaign, &tasks).await?, campaign, tasks, workers };
-    finish(results, &summary)?;
-    Ok(exit_for(&summary.campaign))
+    Ok(Summary { json: results.finish(api, &campaign, &tasks).await?, campaign, tasks, workers })
 }
 
-pub fn report(global: &Global, results: &Results, summary: &Summary) -> Result<()> {
-    if global.json {
-        return output::json(&summary.json);
-    }
-    progress::closing_table(&summary.campaign, &summary.tasks, Some(results.folder()));
-    Ok(())
+fn report(global: &Global, results: &Results, Summary { campaign, tasks, json, .. }: &Summary) -> Result<Exit> {
+    output::report(global, json, || progress::closing_table(campaign, tasks, Some(results.folder())))?;
+    Ok(exit_for(campaign))
 }
 
 pub fn exit_for(campaign: &Campaign) -> Exit {

@@ -2,7 +2,7 @@
 
 use std::{cell::RefCell, collections::HashSet};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use muster_proto::{
     api::Task,
     ids::Name,
@@ -21,7 +21,9 @@ use crate::{
     api::Api,
     args::{Global, Watch},
     output::{self, note, say},
-    run, session, signals,
+    run::{self, Summary},
+    session::{self, Session},
+    signals,
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -85,12 +87,13 @@ pub async fn stop(global: &Global, name: &Name) -> Result<Exit> {
 
 pub async fn give(global: &Global, target: &Target, verb: Verb, order: &impl Serialize) -> Result<Exit> {
     let (name, stop) = (&target.campaign, signals::stop_token()?);
-    ensure!(
-        !target.detach || global.server.is_some(),
-        "--detach needs --server: without one, the work ends with this command"
-    );
+    let session = Session::existing(global)?;
+    if target.detach {
+        let ordered = send(session.detached()?, name, verb, order).await?;
+        return output::report(global, &ordered, || {}).map(|()| Exit::Good);
+    }
     let first = RefCell::new(None);
-    session::connect(global, async |api| {
+    let command = async |api: &Api| {
         // After a change of host, it is given again for the same tasks, so that a limit is not spent twice.
         let mut body = serde_json::to_value(order)?;
         if let Some(Ordered { tasks, .. }) = first.borrow().as_ref().filter(|it: &&Ordered| !it.tasks.is_empty()) {
@@ -98,14 +101,11 @@ pub async fn give(global: &Global, target: &Target, verb: Verb, order: &impl Ser
         }
         let ordered = send(api, name, verb, &body).await?;
         let ordered = first.borrow_mut().get_or_insert(ordered).clone();
-        if target.detach {
-            return output::report(global, &ordered, || {}).map(|()| Exit::Good);
-        }
         let pushes_too = |busy: Busy| busy.ordered + busy.automatic + busy.other;
         wait(api, name, &stop, if verb == Verb::Publish { pushes_too } else { |busy| busy.other }).await?;
         conclude(global, api, name, verb, &ordered).await
-    })
-    .await
+    };
+    session.run(None, command).await
 }
 
 pub async fn upkeep(global: &Global, name: &Name, which: &Chosen, watch: &Watch) -> Result<Exit> {
@@ -117,13 +117,15 @@ pub async fn upkeep(global: &Global, name: &Name, which: &Chosen, watch: &Watch)
         }
         wait(api, name, &CancellationToken::new(), |busy| busy.other).await.map(drop)
     };
-    let ran =
-        run::start_and_follow(global, run::config_for(global, name).await?, name, watch, start, |_, _| Ok(())).await?;
-    if watch.detach || ran == Exit::BadSetup {
-        return Ok(ran);
+    let session = run::session_for_campaign(global, name).await?;
+    let finish = |_: &_, summary: Summary| Ok(run::exit_for(&summary.campaign));
+    match run::start_and_follow(global, &session, name, watch, start, finish).await? {
+        None => return Ok(Exit::Good),
+        Some(Exit::BadSetup) => return Ok(Exit::BadSetup),
+        Some(_) => {}
     }
     let ordered = ordered.into_inner();
-    session::connect(global, async |api| conclude(global, api, name, Verb::Upkeep, &ordered).await).await
+    session.run(None, async |api| conclude(global, api, name, Verb::Upkeep, &ordered).await).await
 }
 
 async fn send(api: &Api, name: &Name, verb: Verb, order: &impl Serialize) -> Result<Ordered> {

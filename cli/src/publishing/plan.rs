@@ -17,7 +17,7 @@ use crate::{
     args::Global,
     input,
     output::{self, note, say},
-    session,
+    session::Session,
 };
 
 const MOST_PROBLEMS: usize = 20;
@@ -25,17 +25,12 @@ const MOST_PROBLEMS: usize = 20;
 pub async fn plan(global: &Global, Planning { file, model, sample, watch }: Planning) -> Result<Exit> {
     let (mut spec, source) = input::spec::load(&file, &model)?;
     spec.work().map_err(|invalid| source.invalid(&invalid))?;
-    let asked = async |api: &Api| ask(api, &spec, forge::Planning { access: true }).await;
-    let (planned, config) = if global.server.is_some() {
-        (asked(&session::remote(global)?).await, None)
-    } else {
-        let config = input::config::with_models(global, &model).await?;
-        (session::hosted(&config, None, asked).await, Some(config))
-    };
+    let session = Session::with_models(global, &model).await?;
+    let planned = session.run(None, async |api| ask(api, &spec, forge::Planning { access: true }).await).await;
     let plan = planned.map_err(|error| source.locate(error))?;
     spec.repos = plan.repos.iter().cloned().map(Entry).collect();
-    if let Some(config) = config {
-        admit(&spec, &Settings { config, mode: Mode::Local }).map_err(|invalid| source.invalid(&invalid))?;
+    if let Session::Local(config) = session {
+        admit(&spec, &Settings { config: *config, mode: Mode::Local }).map_err(|invalid| source.invalid(&invalid))?;
     }
     match (global.json, sample) {
         (true, None) => output::json(&plan)?,
@@ -45,9 +40,10 @@ pub async fn plan(global: &Global, Planning { file, model, sample, watch }: Plan
         }
         (_, Some(_)) => note(findings(&spec, &plan)),
     }
-    let Some(count) = sample else { return Ok(Exit::good_if(plan.problems.is_empty())) };
-    let quoted = crate::quote::quote(global, spec, source, count, watch).await?;
-    Ok(if quoted == Exit::Good { Exit::good_if(plan.problems.is_empty()) } else { quoted })
+    if let Some(count) = sample {
+        crate::quote::quote(global, spec, source, count, watch).await?;
+    }
+    Ok(Exit::good_if(plan.problems.is_empty()))
 }
 
 fn findings(spec: &Spec, plan: &Plan) -> String {

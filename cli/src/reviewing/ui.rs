@@ -14,9 +14,11 @@ use crate::{
     Exit,
     api::Api,
     args::{Global, Watch},
-    input, local,
+    local,
     output::{self, note, say},
-    run, session, signals,
+    run,
+    session::Session,
+    signals,
 };
 
 /// A log is kept and read by others, so only a terminal gets the link that signs in.
@@ -32,15 +34,19 @@ pub async fn ui(global: &Global, name: Option<Name>, work: bool, watch: Watch) -
         let url = api.page_that_signs_in(name.as_ref());
         output::report(global, &json!({"url": url}), || say(&url))
     };
-    if global.server.is_some() {
-        ensure!(!work, "--work is for local campaigns: a coordinator has its own workers");
-        return tell(&session::remote(global)?).map(|()| Exit::Good);
-    }
-    let (config, stop, kept) = (input::config::plain(global)?, signals::stop_token()?, OnceCell::new());
+    let session = Session::plain(global)?;
+    let config = match &session {
+        Session::Local(config) => config,
+        Session::Remote(api) => {
+            ensure!(!work, "--work is for local campaigns: a coordinator has its own workers");
+            return tell(api).map(|()| Exit::Good);
+        }
+    };
+    let (stop, kept) = (signals::stop_token()?, OnceCell::new());
     let serve = async |api: &Api| {
         let mut campaign = look(api, name.as_ref()).await?;
         if kept.get().is_none() {
-            let _ = kept.set(local::keep_address(&config, api)?);
+            let _ = kept.set(local::keep_address(config, api)?);
             tell(api)?;
             note("Ctrl-C stops serving the pages.");
         }
@@ -56,7 +62,7 @@ pub async fn ui(global: &Global, name: Option<Name>, work: bool, watch: Watch) -
             campaign = look(api, name.as_ref()).await?;
         }
     };
-    while let Some(name) = session::linger_at(&config, serve).await? {
+    while let Some(name) = session.linger(serve).await? {
         run::resume(global, name, watch.clone()).await?;
     }
     Ok(Exit::Good)

@@ -18,7 +18,7 @@ use crate::{
     api::{Api, Gone},
     args::Global,
     output::{note, prompt, say},
-    session,
+    session::Session,
 };
 
 /// It outlives a change of the state folder's host, which starts `ask_all` again.
@@ -37,7 +37,7 @@ pub async fn walk(global: &Global, name: &Name) -> Result<bool> {
     std::thread::spawn(move || stdin().lines().map_while(Result::ok).try_for_each(|line| sender.send(line)));
     let (skipped, shown, sent_back) = Default::default();
     let walk = Walk { name, answers: Mutex::new(answers), skipped, shown, sent_back };
-    session::linger(global, async |api| walk.ask_all(api).await).await?;
+    Session::existing(global)?.linger(async |api| walk.ask_all(api).await).await?;
     Ok(walk.sent_back.get())
 }
 
