@@ -40,8 +40,8 @@ use tracing_subscriber::EnvFilter;
 
 use crate::args::{Cli, Command, Global};
 
-/// How a command ended, short of bad input or set-up.
-#[derive(Clone, Copy, PartialEq)]
+/// How a command ended, from best to worst.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Exit {
     Good = 0,
     NotAllGood = 1,

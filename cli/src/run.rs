@@ -54,7 +54,10 @@ pub async fn run(global: &Global, Run { file, repos, limit, model, watch }: Run)
     };
     let finish = |results: &Results, summary: Summary| {
         results.write_spec(&spec)?;
-        report(global, results, &summary)
+        let exit = report(global, results, &summary)?;
+        let publishes = spec.pull_request.as_ref().is_some_and(|request| request.auto);
+        let published = !publishes || publishing::check_published(&spec.name, &summary.tasks);
+        Ok(exit.max(Exit::good_if(published)))
     };
     Ok(start_and_follow(global, &session, &spec.name, &watch, submit, finish).await?.unwrap_or(Exit::Good))
 }

@@ -1,7 +1,10 @@
 //! The main job: phases, verification, and the results.
 
-use muster_testkit::{Model, PYTHON, Project, Reply, assert_has};
-use serde_json::json;
+use muster_testkit::{
+    Model, PYTHON, Project, Reply, assert_has,
+    forge::{Forge, Kind},
+};
+use serde_json::{Value, json};
 
 use crate::use_agent;
 
@@ -17,7 +20,7 @@ fn an_instruction_becomes_a_verified_patch_for_each_repository() {
     assert_has(&run.stderr, "c: 2 tasks with main, capped at 50,000,000 tokens");
     assert_has(&run.stdout, "c: 2 success.");
 
-    let metadata: serde_json::Value =
+    let metadata: Value =
         serde_json::from_slice(&std::fs::read(project.artifact("x", "metadata.json")).unwrap()).unwrap();
     let (tokens, millionths) = model.bill(|call| call.repo == "x");
     let fields =
@@ -214,4 +217,29 @@ fn the_utcnow_example_passes_by_script_and_by_its_recorded_agent() {
     let expected = json!({"billing": "success", "clock": "success", "docs": "not_applicable", "reports": "success"});
     assert_eq!(project.endings(), expected);
     project.muster("replay utcnow --from recording --spec agent.yaml").exits(0);
+}
+
+/// A campaign that publishes by itself to the forge's `api` and `web`, with `keys` over it.
+fn publishing_by_itself(mut keys: Value) -> (Project, Forge) {
+    let (mut project, forge) = (Project::default(), Forge::start(Kind::Github));
+    ["api", "web"].iter().for_each(|name| forge.repo(name, &[], "echo old > a"));
+    project.write("muster.toml", format!("{}token_env = 'FORGE_TOKEN'", forge.config()));
+    project.env.insert("FORGE_TOKEN".into(), forge.token.clone());
+    keys["repos"] = json!([{"forge": "work", "org": forge.org}]);
+    keys["script"] = json!("echo new > a");
+    keys["verify"] = json!("grep -q new a");
+    keys["pull_request"] = json!({"auto": true});
+    project.campaign(keys);
+    (project, forge)
+}
+
+#[test]
+fn a_run_that_could_not_publish_says_so_and_exits_1() {
+    let (project, forge) = publishing_by_itself(json!({}));
+    forge.push("web", "muster/c", "echo mine > b");
+    let said = project.run().exits(1).stderr;
+    assert_has(&said, "/web: someone else has pushed to muster/c");
+    assert_has(&said, "Not published: 1 task.");
+    assert_eq!(project.endings(), json!({"api": "success", "web": "success"}));
+    assert_eq!(["api", "web"].map(|name| forge.requests(name).len()), [1, 0]);
 }

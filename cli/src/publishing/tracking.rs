@@ -6,8 +6,9 @@ use anyhow::Result;
 use muster_proto::{
     api::{Campaign, Task},
     ids::Name,
-    pull::{Busy, Chosen, Ordered, Pulls, Wait},
-    text::headline,
+    pull::{Busy, Chosen, Ordered, Pull, Pulls, Wait},
+    status::Status,
+    text::{counted, headline},
 };
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
@@ -33,6 +34,28 @@ pub async fn settle(api: &Api, name: &Name, stop: &CancellationToken) -> Result<
     }
     pulls.paused.iter().for_each(|message| note(format!("Publishing is paused. {message}")));
     Ok(())
+}
+
+/// Whether `auto` has published each success that it took, or holds it for approval. Names those that it has not.
+pub fn check_published(name: &Name, tasks: &[Task]) -> bool {
+    let why_not = |pull: &Pull| match &pull.detail {
+        Some(detail) => Some(one_line(detail)),
+        None => (pull.waits_for == Some(Wait::Queue)).then(|| "it is still in the queue".into()),
+    };
+    let successes = tasks.iter().filter(|task| task.status == Status::Success);
+    let unpublished: Vec<_> =
+        successes.filter_map(|task| Some((task, why_not(task.pull_request.as_ref()?)?))).collect();
+    for (task, why) in unpublished.iter().take(5) {
+        note(format!("{}: {why}", task.source));
+    }
+    if !unpublished.is_empty() {
+        note(format!("Not published: {}. `muster publish {name}` tries again.", counted(unpublished.len(), "task")));
+    }
+    unpublished.is_empty()
+}
+
+fn one_line(detail: &str) -> String {
+    headline(&detail.split_whitespace().collect::<Vec<_>>().join(" "), 600)
 }
 
 /// Until `left` is 0.
@@ -96,8 +119,7 @@ pub fn print_requests(campaign: &Campaign, tasks: &[Task]) {
         say("");
     }
     for (task, pull) in &published {
-        let flat = |detail: &String| headline(&detail.split_whitespace().collect::<Vec<_>>().join(" "), 600);
-        pull.detail.iter().for_each(|detail| say(format!("{}: {}", task.source, flat(detail))));
+        pull.detail.iter().for_each(|detail| say(format!("{}: {}", task.source, one_line(detail))));
     }
     say(format!("Pull requests: {}.", summary(pulls)));
     for (wait, count) in &pulls.waits_for {
