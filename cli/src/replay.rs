@@ -73,6 +73,7 @@ pub async fn replay(
     let name: Name = format!("{:.57}-replay", campaign).parse().map_err(anyhow::Error::msg)?;
     spec.repos = repos.iter().map(|(repo, _)| Entry(Repo { after: Vec::new(), ..repo.clone() })).collect();
     spec.recordings = Some(repos.iter().map(|(repo, run)| (repo.to_string(), run.replies.clone())).collect());
+    spec.make_trial();
     // An MCP server's effects are not the sandbox's to repeat.
     (spec.name, spec.judge, spec.mcp) = (name.clone(), false, Vec::new());
 

@@ -34,11 +34,11 @@ pub fn draw(spec: &Spec, count: NonZeroUsize) -> Vec<Repo> {
     by_id.into_values().take(count.get()).cloned().collect()
 }
 
-/// Runs `drawn` as a part of the campaign, with nothing that would make one task's cost depend on another's.
+/// Runs `drawn` as a part of the campaign.
 pub async fn run(global: &Global, spec: &mut Spec, source: &Source, drawn: &[Repo], watch: &Watch) -> Result<Sample> {
     ensure!(!watch.detach, "a sample cannot be detached: it is reported at its end");
     input::subset::keep(spec, drawn.to_vec());
-    (spec.learn, spec.waves, spec.pull_request, spec.budget.failure_share) = (None, None, None, 1.0);
+    spec.make_trial();
     let spec = &*spec;
     let submit = async |api: &Api| {
         let before = api.campaign(&spec.name).await.ok();

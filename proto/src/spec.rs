@@ -211,6 +211,12 @@ impl Spec {
         self.repos.iter().any(|entry| entry.0.is_query())
     }
 
+    /// For a sample or a replay: nothing is published, and no task's course depends on how the others went.
+    pub fn make_trial(&mut self) {
+        (self.learn, self.waves, self.pull_request) = (None, None, None);
+        self.budget.failure_share = 1.0;
+    }
+
     /// Checks what no single key can, and gives the work.
     pub fn work(&self) -> Result<Work, Invalid> {
         let check = Invalid::unless;

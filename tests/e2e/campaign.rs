@@ -243,3 +243,13 @@ fn a_run_that_could_not_publish_says_so_and_exits_1() {
     assert_eq!(project.endings(), json!({"api": "success", "web": "success"}));
     assert_eq!(["api", "web"].map(|name| forge.requests(name).len()), [1, 0]);
 }
+
+#[test]
+fn a_replay_publishes_nothing_and_waits_for_no_wave() {
+    let (project, forge) = publishing_by_itself(json!({"waves": {"percent": [50], "approve": true}}));
+    project.run().exits(1);
+    project.muster("approve c").exits(0);
+    let replayed = project.muster("replay c --json").exits(0).json();
+    assert_eq!([&replayed[0]["same_outcome"], &replayed[1]["same_outcome"]], [true, true]);
+    assert_eq!(["api", "web"].map(|name| forge.requests(name).len()), [1, 1]);
+}
