@@ -118,7 +118,7 @@ pub async fn diff(global: &Global, name: Name, names: Vec<String>) -> Result<Exi
             } else {
                 // `git apply` passes over this line.
                 let heading = printable(&format!("# {}: {}", task.source, output::status(task))).replace('\n', " ");
-                output::raw(&[heading.as_bytes(), b"\n", &patch].concat());
+                output::raw(&[heading.as_bytes(), b"\n", &patch].concat())?;
             }
         }
         if global.json {

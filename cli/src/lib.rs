@@ -125,7 +125,7 @@ async fn dispatch(global: &Global, command: Command) -> Result<Exit> {
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "muster", &mut script);
-            output::raw(&script);
+            output::raw(&script)?;
             Ok(Exit::Good)
         }
         Command::PrivateNats { .. } => Ok(Exit::BadSetup),

@@ -1,7 +1,7 @@
 //! What is printed and written. Reports go to stdout; progress and errors go to stderr.
 
 use std::{
-    io::{IsTerminal, Write},
+    io::{ErrorKind, IsTerminal, Write},
     os::unix::fs::PermissionsExt,
     path::Path,
 };
@@ -57,18 +57,21 @@ pub fn paint<'a>(parts: impl IntoIterator<Item = (Ink, &'a str)>) {
     let _ = writeln!(std::io::stdout(), "{}", painted.collect::<String>());
 }
 
-/// Exact bytes for a pipe, and safe ones for a terminal.
-pub fn raw(bytes: &[u8]) {
+/// Exact bytes for a pipe, and safe ones for a terminal. Half a patch on a full disk must not pass for the whole.
+pub fn raw(bytes: &[u8]) -> Result<()> {
     let mut stdout = std::io::stdout();
-    let _ = match stdout.is_terminal() {
+    let written = match stdout.is_terminal() {
         true => stdout.write_all(printable(&String::from_utf8_lossy(bytes)).as_bytes()),
         false => stdout.write_all(bytes),
     };
+    match written.and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("the output cannot be written"),
+    }
 }
 
 pub fn json(value: &impl Serialize) -> Result<()> {
-    raw(&pretty(value)?);
-    Ok(())
+    raw(&pretty(value)?)
 }
 
 /// Prints `value` if JSON was asked for, and otherwise leaves it to `in_words`.

@@ -26,7 +26,7 @@ pub async fn recipes(global: &Global, name: Name, number: Option<u32>) -> Result
             api.campaign(&name).await?.learning.with_context(|| format!("`{name}` does not have `learn: true`"))?;
         match number {
             Some(number) if global.json => output::json(&written(api, &name, number).await?)?,
-            Some(number) => output::raw(written(api, &name, number).await?.script.as_bytes()),
+            Some(number) => output::raw(written(api, &name, number).await?.script.as_bytes())?,
             None => output::report(global, &learning, || list(&learning))?,
         }
         Ok(Exit::Good)

@@ -253,3 +253,16 @@ fn a_replay_publishes_nothing_and_waits_for_no_wave() {
     assert_eq!([&replayed[0]["same_outcome"], &replayed[1]["same_outcome"]], [true, true]);
     assert_eq!(["api", "web"].map(|name| forge.requests(name).len()), [1, 1]);
 }
+
+#[test]
+fn a_patch_or_a_report_that_cannot_be_written_is_an_error() {
+    let project = Project::with_repos(["x"]);
+    project.campaign(json!({"script": "echo new > a"}));
+    project.run().exits(0);
+    for command in ["diff c", "status c --json"] {
+        let full_disk = std::fs::File::options().write(true).open("/dev/full").unwrap();
+        let ended = project.command(command).stdout(full_disk).output().unwrap();
+        assert_eq!(ended.status.code(), Some(2), "{command}");
+        assert_has(&String::from_utf8_lossy(&ended.stderr), "the output cannot be written");
+    }
+}
