@@ -98,7 +98,7 @@ impl Bench<'_> {
 
     /// `name` is the ref that led to the commit.
     pub async fn fetch(&self, remote: &Remote, name: Option<&str>, commit: &str) -> Result<(), Error> {
-        self.source(remote).commit(name, Some(commit)).await.map(drop)
+        self.source(remote).commit(name, Some(commit), &[]).await.map(drop)
     }
 
     /// The path of every file. No file's content is fetched, if the server can leave it out.

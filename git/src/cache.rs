@@ -14,7 +14,12 @@ use muster_proto::{
     status::{Failure, Reason},
 };
 
-use crate::{Credential, Error, Snapshot, fetch::Source, route::Route};
+use crate::{
+    Credential, Error, Snapshot, archives,
+    fetch::{Source, fetched_commits},
+    local::{self, Local},
+    route::Route,
+};
 
 pub struct Cache {
     root: PathBuf,
@@ -41,15 +46,27 @@ impl Cache {
         let in_use = lock(&entry.with_extension("use"), File::try_lock_shared).await?;
         in_use.set_modified(SystemTime::now())?;
         let _writing = lock(&entry.with_extension("write"), File::try_lock).await?;
-        let repository = entry.join("git");
-        if let Some(commit) = pinned.filter(|commit| entry.join(commit).is_dir()) {
-            return Ok(Snapshot::open(entry, commit.to_owned(), in_use));
-        }
+        let commit = match pinned.filter(|commit| entry.join(commit).is_dir()) {
+            Some(commit) => commit.to_owned(),
+            None => self.store(&entry, repo, pinned).await?,
+        };
+        Ok(Snapshot::open(entry, commit, in_use))
+    }
+
+    async fn store(&self, entry: &Path, repo: &Repo, pinned: Option<&str>) -> Result<String, Error> {
+        let (repository, name) = (entry.join("git"), repo.git_ref.as_deref());
         initialise(&repository)?;
+        if let Some(Local { objects, commit }) = local::find(&repo.url, pinned.or(name).unwrap_or("HEAD")).await
+            && archives::make(entry, &commit, Some(&objects)).await.is_ok()
+        {
+            return Ok(commit);
+        }
         let under = |forge: &&Credential| repo.url.starts_with(&format!("{}/", forge.url.trim_end_matches('/')));
         let credential = self.credentials.iter().find(under);
         let source = Source { route: &self.route, credential, repository: &repository, url: &repo.url };
-        Snapshot::build(entry, source.commit(repo.git_ref.as_deref(), pinned).await?, in_use).await
+        let commit = source.commit(name, pinned, &fetched_commits(&repository)).await?;
+        archives::make(entry, &commit, None).await?;
+        Ok(commit)
     }
 
     /// Deletes the repositories that were used longest ago, until the rest fit in `limit` bytes.

@@ -60,6 +60,12 @@ impl Git {
         self
     }
 
+    /// Lets it read another repository's objects.
+    pub fn borrowing(self, objects: &Path) -> Self {
+        // Quoted, since a colon in it would start a second path.
+        self.env("GIT_ALTERNATE_OBJECT_DIRECTORIES", format!("\"{}\"", objects.display()))
+    }
+
     pub fn within(mut self, folder: &Path) -> Self {
         self.command.current_dir(folder);
         self

@@ -42,13 +42,16 @@ impl Source<'_> {
         self.route.git(self.repository, verb, self.credential)
     }
 
-    /// The commit `pinned` if given, and otherwise the one that `name` or the default branch names now.
-    pub async fn commit(&self, name: Option<&str>, pinned: Option<&str>) -> Result<String, Error> {
+    /// The commit `pinned` if given, and otherwise the one that `name` or the default branch names now. What it
+    /// shares with the commits in `known` is not sent again.
+    pub async fn commit(&self, name: Option<&str>, pinned: Option<&str>, known: &[String]) -> Result<String, Error> {
         let name = name.unwrap_or("HEAD");
-        let commit = self.fetch(pinned.unwrap_or(name), &["--depth=1"]).await;
+        let tips: Vec<String> = known.iter().take(100).map(|commit| format!("--negotiation-tip={commit}")).collect();
+        let how_much: Vec<&str> = tips.iter().map(String::as_str).chain(["--depth=1"]).collect();
+        let commit = self.fetch(pinned.unwrap_or(name), &how_much).await;
         if pinned.is_some() && commit.is_err() {
             // Some servers give out only what a ref names.
-            let by_name = self.fetch(name, &["--depth=1"]).await;
+            let by_name = self.fetch(name, &how_much).await;
             if by_name.as_deref().ok() == pinned {
                 return by_name;
             }
@@ -87,6 +90,11 @@ impl Source<'_> {
         let late = || Err(Error::Task(Failure::new(Reason::FetchFailed, "the fetch took over 30 minutes")));
         tokio::time::timeout(FETCH_TIMEOUT, fetch.run()).await.unwrap_or_else(|_| late())
     }
+}
+
+/// Those that came without their history.
+pub(crate) fn fetched_commits(repository: &Path) -> Vec<String> {
+    std::fs::read_to_string(repository.join("shallow")).unwrap_or_default().lines().map(Into::into).collect()
 }
 
 /// For what git said of a remote.

@@ -4,11 +4,13 @@
 //! runs in a bare repository of Muster's own with no configuration, so no hook, filter or driver can be named.
 
 mod apply;
+mod archives;
 mod bench;
 mod cache;
 mod command;
 mod commit;
 mod fetch;
+mod local;
 mod patch;
 mod route;
 mod snapshot;

@@ -9,7 +9,7 @@ use std::{
 use muster_proto::status::Reason;
 use tempfile::TempDir;
 
-use crate::{Error, Patch, command::Git};
+use crate::{Error, Patch, archives::bundle, command::Git};
 
 /// While this lives, the cache keeps the repository.
 pub struct Snapshot {
@@ -33,37 +33,6 @@ pub(crate) struct Scratch {
 impl Snapshot {
     pub(crate) fn open(entry: PathBuf, commit: String, in_use: File) -> Self {
         Self { entry, commit, _in_use: in_use }
-    }
-
-    pub(crate) async fn build(entry: PathBuf, commit: String, in_use: File) -> Result<Self, Error> {
-        let snapshot = Self::open(entry, commit, in_use);
-        if snapshot.folder().is_dir() {
-            return Ok(snapshot);
-        }
-        let (repository, commit) = (snapshot.entry.join("git"), &snapshot.commit);
-        let draft = tempfile::tempdir_in(&snapshot.entry)?;
-        let dot_git = draft.path().join("dot-git");
-        fs::create_dir_all(dot_git.join("objects/pack"))?;
-        fs::create_dir_all(dot_git.join("refs/heads"))?;
-        fs::write(dot_git.join("HEAD"), "ref: refs/heads/main\n")?;
-        fs::write(dot_git.join("config"), include_str!("sandbox.gitconfig"))?;
-        fs::write(dot_git.join("refs/heads/main"), format!("{commit}\n"))?;
-        fs::write(dot_git.join("shallow"), format!("{commit}\n"))?;
-
-        let git = |verb| Git::isolated(&repository, verb);
-        let index = git("read-tree").args([commit]).env("GIT_INDEX_FILE", dot_git.join("index"));
-        let pack =
-            git("pack-objects").args(["--quiet", "--revs", "--window=0"]).args([dot_git.join("objects/pack/pack")]);
-        let pack = pack.input(format!("--shallow {commit}\n{commit}\n"));
-        let pack =
-            async { if link_only_pack(&repository, commit, &dot_git)? { Ok(Vec::new()) } else { pack.run().await } };
-        let tree = git("archive").args(["--format=tar", commit, "-o"]).args([draft.path().join("tree.tar")]);
-        tokio::try_join!(index.run(), pack, tree.run()).map_err(|error| error.because(Reason::CheckoutFailed))?;
-
-        fs::copy(dot_git.join("index"), draft.path().join("index"))?;
-        bundle(dot_git, draft.path().join("git.tar")).await?;
-        fs::rename(draft.keep(), snapshot.folder())?;
-        Ok(snapshot)
     }
 
     fn folder(&self) -> PathBuf {
@@ -123,35 +92,6 @@ impl Scratch {
             .env("GIT_WORK_TREE", self.work_tree())
             .env("GIT_INDEX_FILE", self.path().join("dot-git/index"))
             .env("GIT_OBJECT_DIRECTORY", self.path().join("dot-git/objects"))
-            // Quoted, since a colon in it would start a second path.
-            .env("GIT_ALTERNATE_OBJECT_DIRECTORIES", format!("\"{}\"", self.repository.join("objects").display()))
+            .borrowing(&self.repository.join("objects"))
     }
-}
-
-/// After a repository's first fetch, its one pack is just what a sandbox needs.
-fn link_only_pack(repository: &Path, commit: &str, dot_git: &Path) -> io::Result<bool> {
-    let is_only_commit = fs::read_to_string(repository.join("shallow")).is_ok_and(|commits| commits.trim() == commit);
-    let files = fs::read_dir(repository.join("objects/pack")).into_iter().flatten().flatten().map(|entry| entry.path());
-    let files: Vec<PathBuf> =
-        files.filter(|path| path.extension().is_some_and(|it| it == "pack" || it == "idx")).collect();
-    if !is_only_commit || files.len() != 2 {
-        return Ok(false);
-    }
-    for file in files {
-        let link = dot_git.join("objects/pack").join(file.file_name().unwrap_or_default());
-        fs::hard_link(&file, &link).or_else(|_| fs::copy(&file, &link).map(drop))?;
-    }
-    Ok(true)
-}
-
-/// Moves the folder `dot_git` into a tar archive, under the name `.git`.
-async fn bundle(dot_git: PathBuf, archive: PathBuf) -> io::Result<()> {
-    let work = move || {
-        let mut builder = tar::Builder::new(io::BufWriter::new(File::create(archive)?));
-        builder.sparse(false);
-        builder.append_dir_all(".git", &dot_git)?;
-        builder.into_inner()?.into_inner()?;
-        fs::remove_dir_all(dot_git)
-    };
-    tokio::task::spawn_blocking(work).await?
 }

@@ -11,5 +11,6 @@ mod serve;
 mod tree;
 pub mod tunnel;
 mod unpack;
+mod walk;
 
 pub use serve::serve;

@@ -1,58 +1,33 @@
-//! Knows which files belong in a patch, and which of them changed.
+//! Knows which files of the checkout have changed.
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
     ffi::{OsStr, OsString},
     fs::{self, Metadata},
-    hash::{BuildHasher, Hasher, RandomState},
+    hash::Hasher,
     io::{self, Read},
     os::unix::{
         ffi::{OsStrExt, OsStringExt},
         fs::{MetadataExt, PermissionsExt, symlink},
     },
     path::{Path, PathBuf},
-    sync::Arc,
     time::{Duration, SystemTime},
 };
 
-use ignore::{DirEntry, WalkBuilder};
+use twox_hash::XxHash3_64;
 
-use crate::protocol::{Change, Content, MOST_CHANGED_BYTES};
-
-const CACHES: &[&str] = &[
-    "__pycache__",
-    ".pytest_cache",
-    ".mypy_cache",
-    ".ruff_cache",
-    ".hypothesis",
-    ".tox",
-    ".nox",
-    ".venv",
-    ".eggs",
-    ".coverage",
-    "node_modules",
-    ".eslintcache",
-    ".gradle",
-];
-const CACHE_ENDINGS: &[&str] = &[".pyc", ".egg-info", ".tsbuildinfo"];
-/// Folders that are build output when they stand beside one of these files.
-const BUILD_OUTPUT: &[(&str, &[&str])] = &[
-    ("target", &["Cargo.toml", "pom.xml"]),
-    ("build", &["build.gradle", "build.gradle.kts", "setup.py", "pyproject.toml", "CMakeLists.txt"]),
-    ("dist", &["setup.py", "pyproject.toml", "package.json"]),
-];
+use crate::{
+    protocol::{Change, Content, MOST_CHANGED_BYTES},
+    walk::Tracked,
+};
 
 pub struct Tree {
     root: PathBuf,
     /// The same from the current folder. Under fuse-overlayfs, a path from `/` takes ten times as long.
     near: PathBuf,
-    /// The base commit's files, relative to `root`. As strings, which hash much faster than paths.
-    tracked: HashSet<OsString>,
-    /// Folders with the name of build output, in which the repository tracks something.
-    source_folders: Arc<BTreeSet<PathBuf>>,
+    tracked: Tracked,
     seen: HashMap<OsString, Seen>,
     scans: u64,
-    keys: RandomState,
 }
 
 struct Seen {
@@ -77,11 +52,9 @@ impl Tree {
         Self {
             near: std::env::current_dir().ok().and_then(|here| root.strip_prefix(here).ok()).unwrap_or(&root).into(),
             root,
-            tracked: HashSet::new(),
-            source_folders: Arc::default(),
+            tracked: Tracked::default(),
             seen: HashMap::new(),
             scans: 0,
-            keys: RandomState::new(),
         }
     }
 
@@ -95,41 +68,19 @@ impl Tree {
 
     /// Takes every file that is there now for a tracked one.
     pub fn track(&mut self) {
-        let walk = WalkBuilder::new(&self.near).standard_filters(false).filter_entry(|entry| !is_git(entry)).build();
-        self.tracked = walk.flatten().filter_map(|entry| self.file_path(&entry).map(Into::into)).collect();
-        let folders = self.tracked.iter().flat_map(|path| Path::new(path).ancestors().skip(1));
-        let named_like_output = |folder: &&Path| {
-            folder.ends_with("node_modules") || BUILD_OUTPUT.iter().any(|(name, _)| folder.ends_with(name))
-        };
-        self.source_folders =
-            Arc::new(folders.filter(named_like_output).map(|folder| self.near.join(folder)).collect());
+        self.tracked = Tracked::all(&self.near);
         self.scan(false);
     }
 
     /// Every tracked file that is still there, and every new one that is neither ignored nor a cache.
     pub fn files(&self) -> BTreeSet<PathBuf> {
         let mut files = HashSet::new();
-        self.walk(|path, _| _ = files.insert(path.to_owned()));
-        let ignored = self.tracked.difference(&files).filter(|path| self.reach(path.as_ref()).is_some());
+        self.tracked.walk(&self.near, |path, _| _ = files.insert(path.to_owned()));
+        let ignored = self.tracked.files.difference(&files).filter(|path| self.reach(path.as_ref()).is_some());
         files.iter().chain(ignored).map(PathBuf::from).collect()
     }
 
-    /// Each file that is neither ignored nor a cache.
-    fn walk(&self, mut visit: impl FnMut(&OsStr, &DirEntry)) {
-        let sources = self.source_folders.clone();
-        let source_folder = move |folder: &Path| sources.contains(folder);
-        let walk = WalkBuilder::new(&self.near)
-            .standard_filters(false)
-            .git_ignore(true)
-            .require_git(false)
-            .filter_entry(move |entry| !is_git(entry) && !is_cache(entry, &source_folder))
-            .build();
-        for entry in walk.flatten() {
-            self.file_path(&entry).into_iter().for_each(|path| visit(path, &entry));
-        }
-    }
-
-    /// What changed since the last scan, among the tracked files and those that [`Self::walk`] finds.
+    /// What changed since the last scan, among [`Self::files`].
     pub fn scan(&mut self, with_contents: bool) -> Vec<Change> {
         self.scans += 1;
         let (lately, scan) = (SystemTime::now() - Duration::from_millis(50), self.scans);
@@ -141,20 +92,20 @@ impl Tree {
                 old.is_tracked
             }
             _ => {
-                let (digest, is_tracked) = (self.digest(path.as_ref(), &meta).ok(), self.tracked.contains(path));
+                let (digest, is_tracked) = (self.digest(path.as_ref(), &meta).ok(), self.tracked.files.contains(path));
                 let racy = meta.modified().is_ok_and(|time| time > lately);
                 let old = seen.insert(path.to_owned(), Seen { stamp: stamp(&meta), digest, racy, scan, is_tracked });
                 changed.extend(old.is_none_or(|old| old.digest != digest).then(|| (PathBuf::from(path), meta)));
                 is_tracked
             }
         };
-        let mut tracked_left = self.tracked.len();
-        self.walk(|path, entry| {
+        let mut tracked_left = self.tracked.files.len();
+        self.tracked.walk(&self.near, |path, entry| {
             if let Ok(meta) = entry.metadata() {
                 tracked_left -= usize::from(look(&mut seen, path, meta));
             }
         });
-        for path in self.tracked.iter().filter(|_| tracked_left > 0) {
+        for path in self.tracked.files.iter().filter(|_| tracked_left > 0) {
             if seen.get(path).is_none_or(|it| it.scan != scan)
                 && let Some(meta) = self.reach(path.as_ref())
             {
@@ -200,7 +151,7 @@ impl Tree {
     fn change(&self, path: &Path, now: Content) -> Change {
         Change {
             path: path.as_os_str().as_bytes().to_vec().into(),
-            tracked: self.tracked.contains(path.as_os_str()),
+            tracked: self.tracked.files.contains(path.as_os_str()),
             now,
         }
     }
@@ -213,12 +164,6 @@ impl Tree {
         }
     }
 
-    fn file_path<'a>(&self, entry: &'a DirEntry) -> Option<&'a OsStr> {
-        let kind = entry.file_type()?;
-        let path = entry.path().as_os_str().as_bytes().get(self.near.as_os_str().len() + 1..)?;
-        (kind.is_file() || kind.is_symlink()).then(|| OsStr::from_bytes(path))
-    }
-
     /// The file or link at `path`, unless the way there leads through a link.
     fn reach(&self, path: &Path) -> Option<Metadata> {
         let full = self.root.join(path);
@@ -228,7 +173,7 @@ impl Tree {
 
     fn digest(&self, path: &Path, meta: &Metadata) -> io::Result<u64> {
         let path = self.near.join(path);
-        let mut hasher = self.keys.build_hasher();
+        let mut hasher = XxHash3_64::new();
         hasher.write(&[meta.is_symlink().into(), is_executable(meta).into()]);
         if meta.is_symlink() {
             hasher.write(fs::read_link(path)?.as_os_str().as_bytes());
@@ -260,22 +205,4 @@ impl Tree {
 
 fn is_executable(meta: &Metadata) -> bool {
     meta.mode() & 0o100 != 0
-}
-
-fn is_git(entry: &DirEntry) -> bool {
-    entry.file_name().eq_ignore_ascii_case(".git")
-}
-
-fn is_cache(entry: &DirEntry, source_folder: &impl Fn(&Path) -> bool) -> bool {
-    let name = entry.file_name().to_string_lossy();
-    if CACHES.contains(&&*name) || CACHE_ENDINGS.iter().any(|ending| name.ends_with(ending)) {
-        return !source_folder(entry.path());
-    }
-    if entry.depth() == 0 || !entry.file_type().is_some_and(|kind| kind.is_dir()) {
-        return false;
-    }
-    let path = entry.path();
-    let beside = |files: &[&str]| files.iter().any(|file| path.with_file_name(file).exists());
-    let built = BUILD_OUTPUT.iter().any(|(folder, files)| name == *folder && beside(files));
-    (built && !source_folder(path)) || ["CACHEDIR.TAG", "pyvenv.cfg"].iter().any(|mark| path.join(mark).exists())
 }
