@@ -1,5 +1,7 @@
 //! The two things that a model is asked: the agent's next step, and the judge's view of a patch.
 
+use std::sync::LazyLock;
+
 use muster_proto::{
     event::{Event, Reply},
     message::{CallId, Charge, Settlement},
@@ -16,7 +18,7 @@ use crate::{
         prompt::{briefing, system},
     },
     call::{Answered, Caller},
-    model::{Prompt, Turn},
+    model::{Prompt, Tool, Turn},
     run::Stop,
     tools::builtin::describe,
     workspace::Workspace,
@@ -33,6 +35,8 @@ struct Verdict {
     reason: String,
 }
 
+static JUDGES_TOOLS: LazyLock<[Tool; 1]> = LazyLock::new(|| [describe::<Verdict>("verdict")]);
+
 impl Caller<'_> {
     /// The model's reply, or what must be logged before it can be asked.
     pub async fn next_step(&mut self, agent: &Agent, workspace: &mut Workspace<'_>) -> Result<Event, Stop> {
@@ -41,38 +45,20 @@ impl Caller<'_> {
         let prompt =
             Prompt { system: system(work, context.task), tools: &tools, briefing: &briefing, turns: &agent.turns };
         if let Some(recordings) = &work.harness.recordings {
-            let recorded =
-                recordings.get(&context.task.repo.to_string()).and_then(|replies| replies.get(agent.steps as usize));
-            let reply = recorded.cloned().ok_or_else(|| {
-                Stop::Fail(Failure::new(
-                    Reason::ReplayDiverged,
-                    format!("the recording ends after {} steps", agent.steps),
-                ))
-            })?;
-            let settlement = Settlement { call: CallId::default(), charge: Charge::Nothing };
-            return Ok(Event::Replied {
-                prompt: context::make_up(&prompt),
-                reply,
-                request_bytes: 0,
-                settlement,
-                ms: 0,
-            });
+            let replies = recordings.get(&context.task.repo.to_string());
+            return replayed(replies.map_or(&[], Vec::as_slice), agent.steps, &prompt);
         }
-        context
-            .control
-            .hand_back
-            .run_until_cancelled(workspace.sandbox(agent))
-            .await
-            .ok_or_else(|| context.handed_back())??;
+        let restored = context.control.hand_back.run_until_cancelled(workspace.sandbox(agent)).await;
+        restored.ok_or_else(|| context.handed_back())??;
         if let Some(text) = workspace.note.take() {
             return Ok(Event::Told { text });
         }
         let request = context.client()?.request(&prompt, &work.sampling, &context.task.fingerprint);
         let request_bytes = request.bytes();
-        let tokens = agent.gauge.tokens(request_bytes);
+        let tokens @ (_, estimate) = agent.gauge.tokens(request_bytes);
         let usable = (context.window() as f64 * (1.0 - work.harness.context.reserve)) as u64;
         // After an overflow, the real window is known to be smaller than this prompt.
-        let limit = agent.gauge.limit.unwrap_or(usable).min(if self.overflowed() { tokens.1 * 3 / 4 } else { usable });
+        let limit = agent.gauge.limit.unwrap_or(usable).min(if self.overflowed() { estimate * 3 / 4 } else { usable });
         if let Some(compaction) = context::plan(agent, work, request_bytes, limit) {
             self.forget_failure();
             return Ok(compaction);
@@ -108,8 +94,7 @@ impl Caller<'_> {
             context.task.repo.short_name(),
             shorten(&String::from_utf8_lossy(&patch.text), room)
         ))];
-        let (briefing, tools) = (briefing(work), [describe::<Verdict>("verdict")]);
-        let prompt = Prompt { system, tools: &tools, briefing: &briefing, turns: &turns };
+        let prompt = Prompt { system, tools: &*JUDGES_TOOLS, briefing: &briefing(work), turns: &turns };
         let request = context.client()?.request(&prompt, &work.sampling, &context.task.fingerprint);
         let tokens = Gauge::default().tokens(request.bytes());
         Ok(match self.call(agent, None, request, &prompt, tokens).await? {
@@ -124,6 +109,15 @@ impl Caller<'_> {
             Err(failed) => failed,
         })
     }
+}
+
+fn replayed(replies: &[Reply], steps: u64, prompt: &Prompt) -> Result<Event, Stop> {
+    let Some(reply) = replies.get(steps as usize).cloned() else {
+        let detail = format!("the recording ends after {steps} steps");
+        return Err(Stop::Fail(Failure::new(Reason::ReplayDiverged, detail)));
+    };
+    let settlement = Settlement { call: CallId::default(), charge: Charge::Nothing };
+    Ok(Event::Replied { prompt: context::make_up(prompt), reply, request_bytes: 0, settlement, ms: 0 })
 }
 
 fn verdict(reply: &Reply) -> Result<Verdict, String> {

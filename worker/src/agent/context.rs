@@ -97,36 +97,38 @@ pub(super) fn compact(turns: &mut Vec<Turn>, dropped: usize, digested: usize) {
 }
 
 fn bytes(turn: &Turn) -> usize {
+    own_bytes(turn) + result_bytes(turn)
+}
+
+/// Without its results.
+fn own_bytes(turn: &Turn) -> usize {
     const FRAMING: usize = 100;
     match turn {
         Turn::User(text) => text.len() + FRAMING,
         Turn::Model(reply, _) => {
             let calls: usize = reply.calls.iter().map(|call| call.arguments.len() + 2 * FRAMING).sum();
-            reply.text.len().max(reply.opaque.to_string().len()) + calls + result_bytes(turn) + FRAMING
+            reply.text.len().max(reply.opaque.to_string().len()) + calls + FRAMING
         }
     }
 }
 
 fn result_bytes(turn: &Turn) -> usize {
     let Turn::Model(_, results) = turn else { return 0 };
-    // As JSON, in which each newline and quote takes two bytes.
-    results
-        .iter()
-        .map(|result| result.text.len() + result.text.matches(['\n', '\t', '"']).count() + result.note.len())
-        .sum()
+    // As JSON, in which each of these takes two bytes.
+    let escaped = |text: &str| text.bytes().filter(|byte| matches!(byte, b'\n' | b'\t' | b'"')).count();
+    results.iter().map(|result| result.text.len() + escaped(&result.text) + result.note.len()).sum()
 }
 
 /// The bytes of each part of a prompt.
 pub fn make_up(prompt: &Prompt) -> BTreeMap<String, usize> {
     let (first, history) = prompt.turns.split_at(prompt.turns.len().min(1));
-    let results: usize = history.iter().map(result_bytes).sum();
     let parts = [
         ("system", prompt.system.len()),
-        ("tools", prompt.tools.iter().map(|tool| tool.description.len() + tool.parameters.to_string().len()).sum()),
+        ("tools", prompt.tools.iter().map(|tool| tool.description.len() + tool.parameters.get().len()).sum()),
         ("task", prompt.briefing.len()),
         ("repository", first.iter().map(bytes).sum()),
-        ("history", history.iter().map(bytes).sum::<usize>() - results),
-        ("results", results),
+        ("history", history.iter().map(own_bytes).sum()),
+        ("results", history.iter().map(result_bytes).sum()),
     ];
     parts.into_iter().map(|(part, bytes)| (part.to_owned(), bytes)).collect()
 }

@@ -3,40 +3,60 @@
 use std::collections::BTreeMap;
 
 use muster_proto::{
-    event::{End, Reply, ToolCall},
+    event::{End, Reply, ToolCall, ToolResult},
     price::Usage,
 };
-use serde_json::{Map, Value, json};
+use serde::Serialize;
+use serde_json::{Map, Value, json, value::RawValue};
 
-use super::{Fault, Kind, NOTHING_SAID, Prompt, Turn, argument_text, count, shown, text, valid_arguments};
+use super::{Fault, Kind, NOTHING_SAID, Prompt, Tool, Turn, argument_text, count, object, shown, text, valid_arguments};
+
+pub fn tool(tool: &Tool) -> impl Serialize {
+    #[derive(Serialize)]
+    struct Offered<'a> {
+        name: &'a str,
+        description: &'a str,
+        input_schema: &'a RawValue,
+    }
+    Offered { name: &tool.name, description: &tool.description, input_schema: &tool.parameters }
+}
 
 pub fn body(prompt: &Prompt, effort: Option<&str>) -> Value {
-    let said = |text: &str| json!({"type": "text", "text": text});
-    let mut messages = vec![("user", vec![cached(said(prompt.briefing))])];
+    let (mut messages, mut from_user) = (Vec::new(), vec![cached(said(prompt.briefing))]);
     for turn in prompt.turns {
-        let from_user = match turn {
-            Turn::User(text) => vec![said(text)],
+        match turn {
+            Turn::User(text) => from_user.push(said(text)),
             Turn::Model(reply, results) => {
-                messages.extend([("assistant", blocks(reply)), ("user", Vec::new())]);
-                let answers = reply.calls.iter().zip(results);
-                answers.map(|(call, result)| json!({"type": "tool_result", "tool_use_id": call.id, "content": shown(result), "is_error": result.failed})).collect()
+                messages.extend([("user", from_user), ("assistant", blocks(reply))]);
+                from_user = reply.calls.iter().zip(results).map(|(call, result)| answer(call, result)).collect();
             }
-        };
-        messages.last_mut().into_iter().for_each(|(_, content)| content.extend_from_slice(&from_user));
+        }
     }
+    messages.push(("user", from_user));
     // The last breakpoint writes the cache. The one before is where the last call wrote it, which a
     // step with many calls would put beyond the 20 blocks that a breakpoint looks back.
-    for (_, content) in messages.iter_mut().rev().step_by(2).take(2) {
-        content.last_mut().into_iter().for_each(|block| *block = cached(block.take()));
+    for block in messages.iter_mut().rev().step_by(2).take(2).filter_map(|(_, content)| content.last_mut()) {
+        *block = cached(block.take());
     }
-    let tools = prompt
-        .tools
-        .iter()
-        .map(|tool| json!({"name": tool.name, "description": tool.description, "input_schema": tool.parameters}));
-    let messages = messages.into_iter().map(|(role, content)| json!({"role": role, "content": content}));
-    let mut body = json!({"tools": tools.collect::<Value>(), "system": [cached(said(prompt.system))], "messages": messages.collect::<Value>()});
-    effort.into_iter().for_each(|effort| body["output_config"] = json!({"effort": effort}));
+    let messages = messages.into_iter().map(|(role, content)| object([("role", role.into()), ("content", content.into())]));
+    let mut body = object([("system", vec![cached(said(prompt.system))].into()), ("messages", messages.collect())]);
+    if let Some(effort) = effort {
+        body["output_config"] = json!({"effort": effort});
+    }
     body
+}
+
+fn said(text: &str) -> Value {
+    json!({"type": "text", "text": text})
+}
+
+fn answer(call: &ToolCall, result: &ToolResult) -> Value {
+    object([
+        ("type", "tool_result".into()),
+        ("tool_use_id", json!(call.id)),
+        ("content", shown(result)),
+        ("is_error", result.failed.into()),
+    ])
 }
 
 fn cached(mut block: Value) -> Value {
@@ -45,7 +65,10 @@ fn cached(mut block: Value) -> Value {
 }
 
 fn blocks(reply: &Reply) -> Vec<Value> {
-    let sent = |call: &ToolCall| json!({"type": "tool_use", "id": call.id, "name": call.name, "input": valid_arguments(call).1});
+    let sent = |call: &ToolCall| {
+        let input = valid_arguments(call).1;
+        object([("type", "tool_use".into()), ("id", json!(call.id)), ("name", json!(call.name)), ("input", input)])
+    };
     let mut calls = reply.calls.iter();
     let kept = reply.opaque.as_array().into_iter().flatten().filter_map(|block| match text(&block["type"]) {
         "tool_use" => calls.next().map(sent),
@@ -57,7 +80,7 @@ fn blocks(reply: &Reply) -> Vec<Value> {
     let mut blocks: Vec<Value> = kept.collect();
     blocks.extend(calls.map(sent));
     if blocks.last().is_none_or(|block| text(&block["type"]).ends_with("thinking")) {
-        blocks.push(json!({"type": "text", "text": NOTHING_SAID}));
+        blocks.push(said(NOTHING_SAID));
     }
     blocks
 }
@@ -73,10 +96,10 @@ pub struct Assembler {
 
 impl super::Assembler for Assembler {
     fn feed(&mut self, event: &Value) -> Result<bool, Fault> {
-        let object = |value: &Value| value.as_object().cloned().unwrap_or_default();
+        let fields = |value: &Value| value.as_object().cloned().unwrap_or_default();
         match text(&event["type"]) {
-            "message_start" => self.usage = object(&event["message"]["usage"]),
-            "content_block_start" => drop(self.blocks.insert(count(&event["index"]), object(&event["content_block"]))),
+            "message_start" => self.usage = fields(&event["message"]["usage"]),
+            "content_block_start" => drop(self.blocks.insert(count(&event["index"]), fields(&event["content_block"]))),
             "content_block_delta" => {
                 let block = self.blocks.entry(count(&event["index"])).or_default();
                 for field in ["text", "thinking", "signature", "partial_json"] {
@@ -90,7 +113,7 @@ impl super::Assembler for Assembler {
             "message_delta" => self.conclude(&event["delta"], &event["usage"])?,
             // A server that ignores `stream`.
             "message" => {
-                self.blocks = (0..).zip(event["content"].as_array().into_iter().flatten().map(object)).collect();
+                self.blocks = (0..).zip(event["content"].as_array().into_iter().flatten().map(fields)).collect();
                 self.conclude(event, &event["usage"])?;
             }
             _ => {}

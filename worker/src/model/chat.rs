@@ -4,9 +4,19 @@ use muster_proto::{
     event::{End, Reply, ToolCall},
     price::Usage,
 };
+use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Fault, Kind, NOTHING_SAID, Prompt, Turn, argument_text, count, shown, text, valid_arguments};
+use super::{Fault, Kind, NOTHING_SAID, Prompt, Tool, Turn, argument_text, count, object, shown, text, user_message, valid_arguments};
+
+pub fn tool(function: &Tool) -> impl Serialize {
+    #[derive(Serialize)]
+    #[serde(tag = "type", rename = "function")]
+    struct Offered<'a> {
+        function: &'a Tool,
+    }
+    Offered { function }
+}
 
 pub fn body(prompt: &Prompt, effort: Option<&str>) -> Value {
     // DeepSeek wants the field on every turn once it thinks, even on one where it did not.
@@ -17,27 +27,19 @@ pub fn body(prompt: &Prompt, effort: Option<&str>) -> Value {
     let mut messages = vec![json!({"role": "system", "content": prompt.system})];
     for (index, turn) in prompt.turns.iter().enumerate() {
         match turn {
-            Turn::User(said) if index == 0 => {
-                messages.push(json!({"role": "user", "content": format!("{}\n{said}", prompt.briefing)}))
-            }
-            Turn::User(said) => messages.push(json!({"role": "user", "content": said})),
+            Turn::User(said) => messages.push(user_message(prompt, index, said)),
             Turn::Model(reply, results) => {
                 messages.push(assistant(reply, thinks));
-                let answers = reply.calls.iter().zip(results);
-                messages.extend(
-                    answers.map(
-                        |(call, result)| json!({"role": "tool", "tool_call_id": call.id, "content": shown(result)}),
-                    ),
-                );
+                messages.extend(reply.calls.iter().zip(results).map(|(call, result)| {
+                    object([("role", "tool".into()), ("tool_call_id", json!(call.id)), ("content", shown(result))])
+                }));
             }
         }
     }
-    let tools = prompt.tools.iter().map(|tool| {
-        json!({"type": "function", "function": {"name": tool.name, "description": tool.description, "parameters": tool.parameters}})
-    });
-    let mut body =
-        json!({"tools": tools.collect::<Value>(), "messages": messages, "stream_options": {"include_usage": true}});
-    effort.into_iter().for_each(|effort| body["reasoning_effort"] = effort.into());
+    let mut body = object([("messages", messages.into()), ("stream_options", json!({"include_usage": true}))]);
+    if let Some(effort) = effort {
+        body["reasoning_effort"] = effort.into();
+    }
     body
 }
 
@@ -144,14 +146,12 @@ impl Assembler {
                 && !repeats_its_head
                 && (is_whole() || (index.is_none() && id.is_empty()))
         };
-        let place =
-            (0..calls.len()).rev().find(same).filter(|place| !whole && !starts_anew(&calls[*place])).unwrap_or_else(
-                || {
-                    calls.push(ToolCall::default());
-                    calls.len() - 1
-                },
-            );
-        self.indexes.resize(calls.len(), index);
+        let continued = (0..calls.len()).rev().find(same).filter(|place| !whole && !starts_anew(&calls[*place]));
+        let place = continued.unwrap_or(calls.len());
+        if continued.is_none() {
+            calls.push(ToolCall::default());
+            self.indexes.push(index);
+        }
         let call = &mut calls[place];
         if call.id.is_empty() {
             call.id = id.to_owned();

@@ -27,18 +27,29 @@ use reqwest::{
     header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue},
 };
 use secrecy::{ExposeSecret, SecretString};
-use serde_json::Value;
+use serde::Serialize;
+use serde_json::{Value, value::RawValue};
 use tokio::time::{Instant, timeout_at};
 
 pub use self::fault::{Fault, Kind};
 
 const LARGEST_REPLY: usize = 64 << 20;
+/// Providers refuse an assistant message with nothing in it.
+const NOTHING_SAID: &str = "(no text)";
 
-#[derive(Clone, serde::Serialize)]
+#[derive(Clone, Serialize)]
 pub struct Tool {
     pub name: String,
     pub description: String,
-    pub parameters: Value,
+    /// As text, since every step sends it and none looks inside.
+    pub parameters: Box<RawValue>,
+}
+
+impl Tool {
+    pub fn new(name: &str, description: &str, parameters: &Value) -> Self {
+        let parameters = serde_json::value::to_raw_value(parameters).expect("a value is valid JSON");
+        Self { name: name.to_owned(), description: description.to_owned(), parameters }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -56,8 +67,8 @@ pub struct Prompt<'a> {
     pub turns: &'a [Turn],
 }
 
-/// A request's body, still without its output limit.
-pub struct Request(Value);
+/// A request's body as JSON, still without its output limit.
+pub struct Request(Vec<u8>);
 
 pub struct Attempt {
     pub result: Result<Reply, Fault>,
@@ -82,8 +93,25 @@ pub struct Client {
 }
 
 impl Request {
+    fn new(tools: impl Iterator<Item = impl Serialize>, fields: &Value) -> Self {
+        #[derive(Serialize)]
+        struct Body<'a, T> {
+            tools: Vec<T>,
+            #[serde(flatten)]
+            fields: &'a Value,
+        }
+        Self(serde_json::to_vec(&Body { tools: tools.collect(), fields }).expect("the fields are an object"))
+    }
+
     pub fn bytes(&self) -> u64 {
-        self.0.to_string().len() as u64
+        self.0.len() as u64
+    }
+
+    /// The limit comes with the permit, and the permit depends on the size of the rest.
+    fn with_limit(mut self, field: &str, tokens: u64) -> Vec<u8> {
+        self.0.pop();
+        self.0.extend_from_slice(format!(",\"{field}\":{tokens}}}").as_bytes());
+        self.0
     }
 }
 
@@ -137,13 +165,20 @@ impl Client {
         body["model"] = self.identity.model.as_str().into();
         body["stream"] = true.into();
         for (field, value) in [("temperature", sampling.temperature), ("top_p", sampling.top_p)] {
-            value.into_iter().for_each(|value| body[field] = value.into());
+            if let Some(value) = value {
+                body[field] = value.into();
+            }
         }
         if self.config.served_by_openai() && self.identity.api != Api::Anthropic {
             body["prompt_cache_key"] = cache_key.into();
         }
         self.config.extra_body.iter().for_each(|(field, value)| body[field] = value.clone());
-        Request(body)
+        let tools = prompt.tools.iter();
+        match self.identity.api {
+            Api::OpenaiChat => Request::new(tools.map(chat::tool), &body),
+            Api::OpenaiResponses => Request::new(tools.map(responses::tool), &body),
+            Api::Anthropic => Request::new(tools.map(anthropic::tool), &body),
+        }
     }
 
     /// The provider has the last word on whether a prompt fits, so this never falls to nothing.
@@ -151,13 +186,13 @@ impl Client {
         self.config.context_window().saturating_sub(input_estimate).max(1024).min(self.config.max_output_tokens())
     }
 
-    pub async fn call(&self, permit: Permit, Request(mut body): Request, prompt: &Prompt<'_>) -> Attempt {
+    pub async fn call(&self, permit: Permit, request: Request, prompt: &Prompt<'_>) -> Attempt {
         let limit_field = match self.identity.api {
             Api::OpenaiResponses => "max_output_tokens",
             Api::OpenaiChat if self.config.served_by_openai() => "max_completion_tokens",
             _ => "max_tokens",
         };
-        body[limit_field] = permit.output_limit.into();
+        let body = request.with_limit(limit_field, permit.output_limit);
         let (mut charge, mut signal) = (Charge::Unknown, Signal::default());
         let result = self.exchange(body, &mut charge, &mut signal).await;
         signal.health = result.as_ref().map_or_else(|fault| fault.kind.health(), |_| Health::Answered);
@@ -165,20 +200,21 @@ impl Client {
         Attempt { result, charge, signal }
     }
 
-    async fn exchange(&self, body: Value, charge: &mut Charge, signal: &mut Signal) -> Result<Reply, Fault> {
+    /// Sets `charge` and `signal` as soon as each is known, since a fault has them too.
+    async fn exchange(&self, body: Vec<u8>, charge: &mut Charge, signal: &mut Signal) -> Result<Reply, Fault> {
         let whole = self.config.call_timeout.unwrap_or(Span::seconds(900));
         let first = self.config.first_token_timeout.unwrap_or(Span::seconds(300)).min(whole);
         let started = Instant::now();
         let silent = |_| Fault::new(Kind::Passing, format!("no token came within {first}"));
         let slow = |_| Fault::new(Kind::Passing, format!("the call took over {whole}"));
 
-        let sent = self.http.post(self.url.clone()).json(&body).send();
-        drop(body);
+        let sent = self.http.post(self.url.clone()).header(CONTENT_TYPE, "application/json").body(body).send();
         let response = timeout_at(started + first.0, sent).await.map_err(silent)?.map_err(|error| {
-            if error.is_connect() {
-                *charge = Charge::Nothing;
+            if !error.is_connect() {
+                return Fault::new(Kind::Passing, causes(error));
             }
-            Fault::new(if error.is_connect() { Kind::Unreachable } else { Kind::Passing }, causes(error))
+            *charge = Charge::Nothing;
+            Fault::new(Kind::Unreachable, causes(error))
         })?;
         *signal = headers::read(response.headers());
         let (status, headers) = (response.status(), response.headers().clone());
@@ -270,9 +306,22 @@ fn valid_arguments(call: &ToolCall) -> (&str, Value) {
 }
 
 /// A tool's output is marked as data. Muster's own note stands outside the marks.
-fn shown(result: &ToolResult) -> String {
+fn shown(result: &ToolResult) -> Value {
     let data = result.text.trim_end_matches('\n').replace("</tool_output>", "<\\/tool_output>");
-    format!("<tool_output>\n{data}\n</tool_output>\n{}", result.note).trim_end().to_owned()
+    let mut text = format!("<tool_output>\n{data}\n</tool_output>\n{}", result.note);
+    text.truncate(text.trim_end().len());
+    text.into()
+}
+
+/// A user's turn in either of OpenAI's APIs, which have the briefing in the first.
+fn user_message(prompt: &Prompt, index: usize, said: &str) -> Value {
+    let content = if index == 0 { format!("{}\n{said}", prompt.briefing) } else { said.to_owned() };
+    object([("role", "user".into()), ("content", content.into())])
+}
+
+/// For large parts, of which `json!` would make a deep copy.
+fn object<const N: usize>(fields: [(&str, Value); N]) -> Value {
+    fields.into_iter().collect()
 }
 
 fn text(value: &Value) -> &str {
@@ -291,6 +340,3 @@ fn argument_text(value: &Value) -> String {
         other => other.to_string(),
     }
 }
-
-/// Providers refuse an assistant message with nothing in it.
-const NOTHING_SAID: &str = "(no text)";

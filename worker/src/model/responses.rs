@@ -4,33 +4,38 @@ use muster_proto::{
     event::{End, Reply, ToolCall},
     price::Usage,
 };
+use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Fault, NOTHING_SAID, Prompt, Turn, argument_text, count, shown, text, valid_arguments};
+use super::{Fault, NOTHING_SAID, Prompt, Tool, Turn, argument_text, count, object, shown, text, user_message, valid_arguments};
+
+pub fn tool(tool: &Tool) -> impl Serialize {
+    #[derive(Serialize)]
+    #[serde(tag = "type", rename = "function")]
+    struct Offered<'a> {
+        #[serde(flatten)]
+        tool: &'a Tool,
+        strict: bool,
+    }
+    Offered { tool, strict: false }
+}
 
 pub fn body(prompt: &Prompt, effort: Option<&str>) -> Value {
     let mut input = Vec::new();
     for (index, turn) in prompt.turns.iter().enumerate() {
         match turn {
-            Turn::User(said) if index == 0 => {
-                input.push(json!({"role": "user", "content": format!("{}\n{said}", prompt.briefing)}))
-            }
-            Turn::User(said) => input.push(json!({"role": "user", "content": said})),
+            Turn::User(said) => input.push(user_message(prompt, index, said)),
             Turn::Model(reply, results) => {
                 input.extend(items(reply));
-                let answers = reply.calls.iter().zip(results);
-                input.extend(answers.map(
-                    |(call, result)| json!({"type": "function_call_output", "call_id": call.id, "output": shown(result)}),
-                ));
+                input.extend(reply.calls.iter().zip(results).map(|(call, result)| {
+                    let kind = "function_call_output".into();
+                    object([("type", kind), ("call_id", json!(call.id)), ("output", shown(result))])
+                }));
             }
         }
     }
-    let tools = prompt.tools.iter().map(|tool| {
-        json!({"type": "function", "name": tool.name, "description": tool.description, "parameters": tool.parameters, "strict": false})
-    });
+    let mut body = object([("instructions", prompt.system.into()), ("input", input.into()), ("store", false.into())]);
     // Encrypted reasoning comes by default. Asking for it is an error with a model that does not reason.
-    let mut body =
-        json!({"tools": tools.collect::<Value>(), "instructions": prompt.system, "input": input, "store": false});
     if let Some(effort) = effort {
         body["reasoning"] = json!({"effort": effort});
         body["include"] = json!(["reasoning.encrypted_content"]);

@@ -49,9 +49,32 @@ async fn chat(deltas: &[Value]) -> Reply {
 
 fn sent_back(api: Api, reply: Reply) -> Value {
     let results = reply.calls.iter().map(|_| ToolResult { text: "ok".into(), ..ToolResult::default() }).collect();
-    client(api, "http://127.0.0.1:1")
-        .request(&prompt(&[Turn::User("hi".into()), Turn::Model(reply, results)]), &Sampling::default(), "")
-        .0
+    let turns = [Turn::User("hi".into()), Turn::Model(reply, results)];
+    let request = client(api, "http://127.0.0.1:1").request(&prompt(&turns), &Sampling::default(), "");
+    serde_json::from_slice(&request.0).unwrap()
+}
+
+#[test]
+fn each_api_gets_the_tools_first_and_the_limit_last() {
+    let tools = [Tool::new("t", "d", &json!({"type": "object"}))];
+    let cases = [
+        (
+            Api::OpenaiChat,
+            r#"{"type":"function","function":{"name":"t","description":"d","parameters":{"type":"object"}}}"#,
+        ),
+        (
+            Api::OpenaiResponses,
+            r#"{"type":"function","name":"t","description":"d","parameters":{"type":"object"},"strict":false}"#,
+        ),
+        (Api::Anthropic, r#"{"name":"t","description":"d","input_schema":{"type":"object"}}"#),
+    ];
+    for (api, tool) in cases {
+        let prompt = Prompt { tools: &tools, ..prompt(&[]) };
+        let request = client(api, "http://127.0.0.1:1").request(&prompt, &Sampling::default(), "");
+        let sent = String::from_utf8(request.with_limit("limit", 7)).unwrap();
+        assert!(sent.starts_with(&format!(r#"{{"tools":[{tool}],"#)), "{sent}");
+        assert!(sent.ends_with(r#","stream":true,"limit":7}"#), "{sent}");
+    }
 }
 
 #[tokio::test]

@@ -143,11 +143,7 @@ pub fn describe<T: JsonSchema>(name: &str) -> Tool {
     if let Some(required) = schema.get("required") {
         parameters["required"] = required.clone();
     }
-    Tool {
-        name: name.to_owned(),
-        description: schema["description"].as_str().unwrap_or_default().replace('\n', " "),
-        parameters,
-    }
+    Tool::new(name, &schema["description"].as_str().unwrap_or_default().replace('\n', " "), &parameters)
 }
 
 fn typed<T: DeserializeOwned>(mut arguments: Value) -> Result<T, String> {

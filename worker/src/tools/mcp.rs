@@ -56,7 +56,7 @@ impl Server {
             if !is_tool_name(&name) {
                 return Err(format!("{name:?} cannot be a tool's name"));
             }
-            let tool = Tool { name, description: listed.description.unwrap_or_default().into(), parameters };
+            let tool = Tool::new(&name, &listed.description.unwrap_or_default(), &parameters);
             server.tools.push(Remote { tool, own_name, permission, validator });
         }
         server.tools.sort_by(|a, b| a.tool.name.cmp(&b.tool.name));

@@ -53,11 +53,7 @@ impl<'a> Context<'a> {
             (_, "run_checks") if !self.work.has_checks() => false,
             _ => harness.tools.is_empty() || harness.tools.contains(&tool.name),
         };
-        let plugins = harness.plugins.iter().map(|it| Tool {
-            name: it.name.clone(),
-            description: it.description.clone(),
-            parameters: it.schema.clone(),
-        });
+        let plugins = harness.plugins.iter().map(|it| Tool::new(&it.name, &it.description, &it.schema));
         builtin::ALL
             .iter()
             .filter(|tool| offered(tool))
