@@ -27,21 +27,28 @@ fn read(text: &mut Text, until: Option<char>, depth: usize, found: &mut Vec<Vec<
     }
     let (mut words, mut word, mut quoted) = (Vec::new(), String::new(), false);
     let (mut redirection, mut here_documents) = (String::new(), Vec::new());
+    // An empty `word` does not tell, since quotes and substitutions may add nothing to it.
+    let mut in_word = false;
     loop {
         let next = text.next().filter(|c| quoted || Some(*c) != until);
+        let starts_word = !std::mem::replace(&mut in_word, true);
         match next {
-            Some('\\') => word.extend(text.next().filter(|c| *c != '\n')),
+            Some('\\') if text.next_if_eq(&'\n').is_some() => in_word = !starts_word,
+            Some('\\') => word.extend(text.next()),
             Some('"') => quoted = !quoted,
             Some('`') => read(text, Some('`'), depth + 1, found),
-            Some('$') if text.next_if_eq(&'(').is_some() => match text.next_if_eq(&'(') {
-                Some(_) => word.extend(text.take_while(|c| *c != ')').chain([')'])),
-                None => read(text, Some(')'), depth + 1, found),
+            Some('$') if text.next_if_eq(&'(').is_some() => match text.peek() {
+                Some('(') => word += &arithmetic(text),
+                _ => read(text, Some(')'), depth + 1, found),
             },
             Some(c) if quoted => word.push(c),
+            Some('<' | '>') if text.next_if_eq(&'(').is_some() => read(text, Some(')'), depth + 1, found),
             Some('\'') => word.extend(text.take_while(|c| *c != '\'')),
-            Some('#') if word.is_empty() => while text.next_if(|c| *c != '\n').is_some() {},
+            Some('#') if starts_word => while text.next_if(|c| *c != '\n').is_some() {},
+            Some('-') if starts_word && redirection == "<<" => {}
             Some(c) if !" \t\n;&|()<>".contains(c) => word.push(c),
             _ => {
+                in_word = false;
                 let is_descriptor = matches!(next, Some('<' | '>')) && word.chars().all(|c| c.is_ascii_digit());
                 match std::mem::take(&mut word) {
                     done if done.is_empty() || is_descriptor => {}
@@ -60,12 +67,22 @@ fn read(text: &mut Text, until: Option<char>, depth: usize, found: &mut Vec<Vec<
                 match next {
                     None => return,
                     Some('(') => read(text, Some(')'), depth + 1, found),
-                    Some('\n') => here_documents.drain(..).for_each(|end| skip_to(text, end.trim_start_matches('-'))),
+                    Some('\n') => here_documents.drain(..).for_each(|end| skip_to(text, &end)),
                     _ => {}
                 }
             }
         }
     }
+}
+
+/// Reads on from `$(` to the parenthesis that closes it.
+fn arithmetic(text: &mut Text) -> String {
+    let mut open = 1;
+    let inside = text.take_while(|c| {
+        open += i32::from(*c == '(') - i32::from(*c == ')');
+        open > 0
+    });
+    format!("$({})", inside.collect::<String>())
 }
 
 fn skip_to(text: &mut Text, end: &str) {
@@ -91,6 +108,8 @@ fn finish(words: Vec<String>, depth: usize, found: &mut Vec<Vec<String>>) {
 
 #[cfg(test)]
 mod tests {
+    use fastrand::Rng;
+
     use super::*;
 
     #[test]
@@ -103,6 +122,79 @@ mod tests {
         ];
         for (line, expected) in cases {
             assert_eq!(commands(line).iter().map(|words| words.join(" ")).collect::<Vec<_>>().join(","), expected);
+        }
+    }
+
+    fn any<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+        choices[rng.usize(..choices.len())]
+    }
+
+    fn noise(rng: &mut Rng) -> String {
+        let pieces: Vec<&str> = "a,é, ,\n,;,&,|,(,),<,>,<<,-,$,$(,`,',\",\\,#,=,sh -c ,eval ".split(',').collect();
+        (0..rng.usize(1..12)).map(|_| any(rng, &pieces)).collect()
+    }
+
+    fn single_quoted(text: &str) -> String {
+        format!("'{}'", text.replace('\'', r"'\''"))
+    }
+
+    /// Adds the commands that it writes to `expected`, inner ones first.
+    fn script(rng: &mut Rng, depth: usize, expected: &mut Vec<Vec<String>>) -> String {
+        let mut text = command(rng, depth, expected);
+        for _ in 0..rng.usize(..3) {
+            let separators = [";", " && ", "||", " | ", " & ", "\n", " # x; y\n", " <<E\nx; y\nE\n", " <<- 'E'\nx\n\tE\n"];
+            text += any(rng, &separators);
+            text += &command(rng, depth, expected);
+        }
+        text
+    }
+
+    fn command(rng: &mut Rng, depth: usize, expected: &mut Vec<Vec<String>>) -> String {
+        if depth > 0 && rng.u8(..4) == 0 {
+            let inner = script(rng, depth - 1, expected);
+            return if rng.bool() { format!("( {inner} )") } else { format!("sh -c {}", single_quoted(&inner)) };
+        }
+        let mut words = vec![format!("c{}", rng.u16(..))];
+        let mut text = format!("{}{}", any(rng, &["", "X=1 ", "timeout 5 ", "! ", "env -i "]), words[0]);
+        for _ in 0..rng.usize(..4) {
+            let word = noise(rng);
+            let (written, word) = match rng.u8(..7) {
+                0 => (single_quoted(&word), Some(word)),
+                1 => {
+                    let escaped = word.replace('\\', r"\\").replace('"', "\\\"").replace('$', r"\$").replace('`', r"\`");
+                    (format!("\"{escaped}\""), Some(word))
+                }
+                2 => ("''#x".into(), Some("#x".into())),
+                3 => ("$((2*(1+1)))".into(), Some("$((2*(1+1)))".into())),
+                4 | 5 if depth > 0 => {
+                    let (before, after) = any(rng, &[("$(", ")"), ("\"$(", ")\""), ("<(", ")")]);
+                    (format!("{before} {} {after}", script(rng, depth - 1, expected)), None)
+                }
+                _ => (any(rng, &["2>&1", "> out", "&>>log", "<in", "\\\n"]).into(), None),
+            };
+            text += &format!(" {written}");
+            words.extend(word);
+        }
+        expected.push(words);
+        text
+    }
+
+    #[test]
+    fn a_script_gives_just_the_commands_that_it_was_written_from() {
+        let mut rng = Rng::with_seed(1);
+        for _ in 0..1000 {
+            let mut expected = Vec::new();
+            let text = script(&mut rng, 2, &mut expected);
+            assert_eq!(commands(&text), expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn any_text_is_read_to_its_end_and_every_command_has_a_name() {
+        let mut rng = Rng::with_seed(2);
+        let deep = ["(", "$(", "\"$(", "<("].map(|opening| opening.repeat(100_000));
+        for text in (0..5000).map(|_| noise(&mut rng)).chain(deep) {
+            assert!(commands(&text).iter().all(|words| !words.is_empty()), "{text}");
         }
     }
 }
