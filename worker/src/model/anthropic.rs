@@ -9,7 +9,9 @@ use muster_proto::{
 use serde::Serialize;
 use serde_json::{Map, Value, json, value::RawValue};
 
-use super::{Fault, Kind, NOTHING_SAID, Prompt, Tool, Turn, argument_text, count, object, shown, text, valid_arguments};
+use super::{
+    Fault, Kind, NOTHING_SAID, Prompt, Tool, Turn, argument_text, count, object, shown, text, valid_arguments,
+};
 
 pub fn tool(tool: &Tool) -> impl Serialize {
     #[derive(Serialize)]
@@ -38,7 +40,8 @@ pub fn body(prompt: &Prompt, effort: Option<&str>) -> Value {
     for block in messages.iter_mut().rev().step_by(2).take(2).filter_map(|(_, content)| content.last_mut()) {
         *block = cached(block.take());
     }
-    let messages = messages.into_iter().map(|(role, content)| object([("role", role.into()), ("content", content.into())]));
+    let messages =
+        messages.into_iter().map(|(role, content)| object([("role", role.into()), ("content", content.into())]));
     let mut body = object([("system", vec![cached(said(prompt.system))].into()), ("messages", messages.collect())]);
     if let Some(effort) = effort {
         body["output_config"] = json!({"effort": effort});

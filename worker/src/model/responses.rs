@@ -7,7 +7,9 @@ use muster_proto::{
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Fault, NOTHING_SAID, Prompt, Tool, Turn, argument_text, count, object, shown, text, user_message, valid_arguments};
+use super::{
+    Fault, NOTHING_SAID, Prompt, Tool, Turn, argument_text, count, object, shown, text, user_message, valid_arguments,
+};
 
 pub fn tool(tool: &Tool) -> impl Serialize {
     #[derive(Serialize)]

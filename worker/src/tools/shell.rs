@@ -142,7 +142,8 @@ mod tests {
     fn script(rng: &mut Rng, depth: usize, expected: &mut Vec<Vec<String>>) -> String {
         let mut text = command(rng, depth, expected);
         for _ in 0..rng.usize(..3) {
-            let separators = [";", " && ", "||", " | ", " & ", "\n", " # x; y\n", " <<E\nx; y\nE\n", " <<- 'E'\nx\n\tE\n"];
+            let separators =
+                [";", " && ", "||", " | ", " & ", "\n", " # x; y\n", " <<E\nx; y\nE\n", " <<- 'E'\nx\n\tE\n"];
             text += any(rng, &separators);
             text += &command(rng, depth, expected);
         }
@@ -161,7 +162,8 @@ mod tests {
             let (written, word) = match rng.u8(..7) {
                 0 => (single_quoted(&word), Some(word)),
                 1 => {
-                    let escaped = word.replace('\\', r"\\").replace('"', "\\\"").replace('$', r"\$").replace('`', r"\`");
+                    let escaped =
+                        word.replace('\\', r"\\").replace('"', "\\\"").replace('$', r"\$").replace('`', r"\`");
                     (format!("\"{escaped}\""), Some(word))
                 }
                 2 => ("''#x".into(), Some("#x".into())),
