@@ -141,6 +141,34 @@ fn git_the_model_and_tunnels_go_through_the_organisations_proxy_and_trust_its_au
 }
 
 #[test]
+fn the_login_that_a_proxy_repeats_never_reaches_the_sandbox() {
+    let proxy = Recorder::start(|request, _| {
+        let login = request.header("proxy-authorization").to_owned();
+        let (status, page) = match request.path.rsplit('/').next().unwrap() {
+            "error" => (503, login.bytes().map(|byte| format!("%{byte:02X}")).collect()),
+            "notice" => (200, format!("Blocked: {login}")),
+            _ => (200, "fine\n".into()),
+        };
+        (status, vec![("x-login", login)], page.into())
+    });
+    let mut project = Project::with_repos(["r"]);
+    project.env.insert("PROXY_PASSWORD".into(), "a-long-password".into());
+    let login = "proxy_user = 'me'\nproxy_password_env = 'PROXY_PASSWORD'";
+    let network = format!("[network]\nproxy = '{}'\n{login}\nallow_private = ['127.0.0.2']", proxy.server.url());
+    project.write("muster.toml", network);
+    let get = "curl -s -D /tmp/head --noproxy '' http://127.0.0.2/$page; grep -i x-login /tmp/head";
+    let run = format!("for page in file error notice; do {get}; done > a; true");
+    campaign(&project, json!({"script": {"run": run, "allow_hosts": ["127.0.0.2"]}}));
+    project.run().exits(0);
+
+    assert_eq!(proxy.seen().iter().filter(|it| it.header("proxy-authorization").starts_with("Basic ")).count(), 3);
+    assert_eq!(
+        project.in_patched_clone("r", "cat a"),
+        "fine\nMuster: 503 Service Unavailable. Its page is left out, as it could hold the proxy's login\n"
+    );
+}
+
+#[test]
 fn a_forge_is_reached_through_the_organisations_proxy_too() {
     let (forge, mut project) = (Forge::start(Kind::Github), Project::default());
     let config = forge.config().replace(&forge.url(), "https://forge.example.com");

@@ -12,12 +12,10 @@ use std::{
 };
 
 use axum::{
-    body::Body,
-    http::{HeaderMap, HeaderName, HeaderValue, Response, header},
+    body::{Body, Bytes},
+    http::{HeaderMap, HeaderName, HeaderValue, Method, Response, header},
 };
-use bstr::ByteSlice;
 use muster_proto::ids::digest;
-use secrecy::{ExposeSecret, SecretString};
 use tempfile::{NamedTempFile, TempPath};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio_util::io::ReaderStream;
@@ -31,7 +29,6 @@ const KEPT_HEADERS: [HeaderName; 4] =
 
 type Headers = BTreeMap<String, String>;
 
-#[derive(Clone)]
 pub struct Downloads(Arc<Shelf>);
 
 struct Shelf {
@@ -39,8 +36,6 @@ struct Shelf {
     limit: u64,
     /// About how much it holds. Full at first, so that the first download has it counted.
     used: AtomicU64,
-    /// No answer that holds one of these is passed on.
-    secrets: Vec<SecretString>,
 }
 
 /// A file is its headers on one line, and then its body.
@@ -52,8 +47,8 @@ pub struct Entry {
 }
 
 impl Downloads {
-    pub fn new(folder: PathBuf, limit: u64, secrets: Vec<SecretString>) -> Self {
-        Self(Arc::new(Shelf { folder, limit, used: limit.into(), secrets }))
+    pub fn new(folder: PathBuf, limit: u64) -> Self {
+        Self(Arc::new(Shelf { folder, limit, used: limit.into() }))
     }
 
     pub async fn find(&self, url: &Url, accept: Option<&HeaderValue>) -> Entry {
@@ -102,21 +97,15 @@ impl Entry {
         tag.map(|tag| (header::IF_NONE_MATCH, tag)).into_iter().collect()
     }
 
-    /// Passes the answer on as it comes. It is stored once it is whole.
-    pub fn fill(self, response: reqwest::Response, has_body: bool) -> Response<Body> {
+    /// Passes the answer on as it comes. It is stored when the body is read past its last byte.
+    pub fn fill(self, response: reqwest::Response, method: &Method) -> Response<Body> {
         let value = |name: &HeaderName| response.headers().get(name)?.to_str().ok().map(str::to_owned);
         let headers: Headers = KEPT_HEADERS.iter().filter_map(|name| Some((name.to_string(), value(name)?))).collect();
         let length = value(&header::CONTENT_LENGTH).and_then(|length| length.parse().ok());
-        let is_worth_keeping = has_body && (self.is_final || headers.contains_key("etag"));
+        let is_worth_keeping = method == Method::GET && (self.is_final || headers.contains_key("etag"));
         let draft = is_worth_keeping.then(|| self.shelf.draft(&headers).ok()).flatten();
-        let transfer = Transfer { entry: self, response, draft, held: Vec::new(), size: 0 };
-        let chunks = futures::stream::try_unfold(Some(transfer), |transfer| async {
-            match transfer {
-                Some(transfer) => transfer.next().await.map(Some),
-                None => Ok(None),
-            }
-        });
-        respond(&headers, length, Body::from_stream(chunks))
+        let transfer = Transfer { entry: self, response, draft, size: 0 };
+        respond(&headers, length, Body::from_stream(futures::stream::try_unfold(transfer, Transfer::next)))
     }
 }
 
@@ -125,38 +114,33 @@ struct Transfer {
     response: reqwest::Response,
     /// A full disk ends the keeping, and not the download.
     draft: Option<(tokio::fs::File, TempPath)>,
-    /// The end of what has come, in which a secret may begin.
-    held: Vec<u8>,
     size: u64,
 }
 
 impl Transfer {
-    async fn next(mut self) -> io::Result<(Vec<u8>, Option<Self>)> {
-        let shelf = self.entry.shelf.clone();
-        let Some(chunk) = self.response.chunk().await.map_err(io::Error::other)? else {
-            if let Some((mut file, name)) = self.draft
-                && file.flush().await.and(file.sync_data().await).is_ok()
-                && name.persist(&self.entry.path).is_ok()
-                && shelf.used.fetch_add(self.size, Relaxed) + self.size > shelf.limit
-            {
-                let _ = tokio::task::spawn_blocking(move || shelf.trim()).await;
-            }
-            return Ok((self.held, None));
+    async fn next(mut self) -> reqwest::Result<Option<(Bytes, Self)>> {
+        let Some(chunk) = self.response.chunk().await? else {
+            self.store().await;
+            return Ok(None);
         };
-        self.held.extend_from_slice(&chunk);
-        if shelf.secrets.iter().any(|secret| self.held.contains_str(secret.expose_secret())) {
-            tracing::warn!(url = %self.response.url().path(), "a registry's answer held its token, and was cut off");
-            return Err(io::ErrorKind::PermissionDenied.into());
-        }
         self.size += chunk.len() as u64;
         if let Some((file, _)) = &mut self.draft
-            && (self.size > shelf.limit / 2 || file.write_all(&chunk).await.is_err())
+            && (self.size > self.entry.shelf.limit / 2 || file.write_all(&chunk).await.is_err())
         {
             self.draft = None;
         }
-        let longest = shelf.secrets.iter().map(|secret| secret.expose_secret().len()).max().unwrap_or(1);
-        let end = self.held.split_off(self.held.len().saturating_sub(longest));
-        Ok((std::mem::replace(&mut self.held, end), Some(self)))
+        Ok(Some((chunk, self)))
+    }
+
+    async fn store(self) {
+        let Entry { shelf, path, .. } = self.entry;
+        if let Some((mut file, name)) = self.draft
+            && file.flush().await.and(file.sync_data().await).is_ok()
+            && name.persist(path).is_ok()
+            && shelf.used.fetch_add(self.size, Relaxed) + self.size > shelf.limit
+        {
+            let _ = tokio::task::spawn_blocking(move || shelf.trim()).await;
+        }
     }
 }
 

@@ -14,7 +14,10 @@ use axum::{
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
 use hyper::{body::Incoming, service::service_fn};
-use hyper_util::rt::TokioIo;
+use hyper_util::{
+    client::proxy::matcher::{Intercept, Matcher},
+    rt::TokioIo,
+};
 use muster_proto::{
     config::{Config, secret},
     event::Passage,
@@ -22,12 +25,12 @@ use muster_proto::{
     spec::Invalid,
 };
 use rustls::pki_types::CertificateDer;
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::ExposeSecret;
 use tokio::io::{AsyncRead, AsyncWrite, DuplexStream};
 use tokio_rustls::TlsAcceptor;
 use url::Url;
 
-use super::{Pass, Stopped, downloads::Downloads, trust};
+use super::{Pass, Stopped, downloads::Downloads, secrets::Secrets, trust};
 
 /// Below a registry, these give out logins and not packages.
 const ACCOUNT_PATHS: &[&str] = &["-/npm/v1/tokens", "-/npm/v1/user", "-/user/", "auth/", "api/v1/me"];
@@ -40,6 +43,7 @@ pub struct Mirror {
     upstreams: Vec<Upstream>,
     http: reqwest::Client,
     downloads: Downloads,
+    secrets: Secrets,
 }
 
 struct Upstream {
@@ -50,11 +54,11 @@ struct Upstream {
 }
 
 impl Mirror {
-    pub fn new(config: &Config) -> Result<Self, Invalid> {
-        let (mut upstreams, mut secrets) = (Vec::new(), Vec::new());
+    pub fn new(config: &Config, routes: &Matcher) -> Result<Self, Invalid> {
+        let mut upstreams = Vec::new();
         for (name, registry) in &config.registries {
             let wrong = |problem: String| Invalid::new(format!("registries.{name}.token_env"), problem);
-            let login = login(registry, &mut secrets).map_err(wrong)?;
+            let login = login(registry).map_err(wrong)?;
             upstreams.push(Upstream {
                 name: name.clone(),
                 index: registry.index(),
@@ -66,6 +70,9 @@ impl Mirror {
             upstreams.iter().flat_map(|it| &it.prefixes).filter_map(|it| it.join("/").ok()).collect();
         roots.sort();
         roots.dedup();
+        let proxies: Vec<_> = roots.iter().filter_map(|root| routes.intercept(&root.as_str().parse().ok()?)).collect();
+        let logins = upstreams.iter().filter_map(|upstream| upstream.login.as_ref());
+        let secrets = Secrets::of(logins.chain(proxies.iter().filter_map(Intercept::basic_auth)));
         let hosts: Vec<String> = roots.iter().filter_map(Url::host_str).map(Into::into).collect();
         let placed = |root: Url| {
             let address = match hosts.iter().position(|host| Some(&**host) == root.host_str()) {
@@ -82,8 +89,8 @@ impl Mirror {
         let http =
             config.network.client()?.connect_timeout(Duration::from_secs(30)).read_timeout(Duration::from_secs(120));
         let http = http.referer(false).build().map_err(|error| broken(error.to_string()))?;
-        let downloads = Downloads::new(config.state_dir.join("downloads"), config.download_cache_size.0, secrets);
-        Ok(Self { origins, authority, tls, upstreams, http, downloads })
+        let downloads = Downloads::new(config.state_dir.join("downloads"), config.download_cache_size.0);
+        Ok(Self { origins, authority, tls, upstreams, http, downloads, secrets })
     }
 
     pub async fn probe(&self, name: &str) -> Result<String, String> {
@@ -146,7 +153,9 @@ impl Mirror {
         let response = request.send().await.map_err(|error| Stopped::failed(error.without_url()))?;
         match response.status() {
             StatusCode::NOT_MODIFIED if let Some(kept) = entry.take() => Ok((Passage::Cached, kept)),
-            StatusCode::OK => Ok((Passage::Downloaded, entry.fill(response, method == Method::GET))),
+            StatusCode::OK => {
+                Ok((Passage::Downloaded, entry.fill(response, method).map(|body| self.secrets.screen(body))))
+            }
             status @ (StatusCode::NOT_FOUND | StatusCode::GONE) => Ok((Passage::NotFound, status.into_response())),
             status => Err(Stopped(Passage::Failed, upstream.complaint(status))),
         }
@@ -176,8 +185,7 @@ impl Upstream {
     }
 }
 
-/// Adds each form of the token to `secrets`.
-fn login(registry: &Registry, secrets: &mut Vec<SecretString>) -> Result<Option<HeaderValue>, String> {
+fn login(registry: &Registry) -> Result<Option<HeaderValue>, String> {
     let Some(variable) = &registry.token_env else { return Ok(None) };
     let token = secret(variable).map_err(|error| error.to_string())?;
     let value = match (&registry.user, token.expose_secret()) {
@@ -185,9 +193,6 @@ fn login(registry: &Registry, secrets: &mut Vec<SecretString>) -> Result<Option<
         (None, token) if registry.kind == Ecosystem::Cargo => token.to_owned(),
         (None, token) => format!("Bearer {token}"),
     };
-    let forms = [value.rsplit(' ').next().unwrap_or_default(), token.expose_secret()];
-    // A short password is a word that packages have too.
-    secrets.extend(forms.into_iter().filter(|form| form.len() >= 12).map(Into::into));
     let mut value = HeaderValue::from_str(&value).map_err(|_| "it has a character that no header can hold")?;
     value.set_sensitive(true);
     Ok(Some(value))

@@ -6,6 +6,7 @@ mod fittings;
 mod mirror;
 mod proxy;
 mod reach;
+mod secrets;
 mod trust;
 
 use std::{
@@ -47,9 +48,10 @@ pub struct Gateway {
 
 impl Gateway {
     pub fn new(config: &Config) -> Result<Self, Invalid> {
-        let mirror = (!config.registries.is_empty()).then(|| Mirror::new(config)).transpose()?;
+        let routes = config.network.routes()?;
+        let mirror = (!config.registries.is_empty()).then(|| Mirror::new(config, &routes)).transpose()?;
         Ok(Self {
-            routes: config.network.routes()?,
+            routes,
             allow_private: config.network.allow_private.clone(),
             fittings: Arc::new(Fittings::new(config, mirror.as_ref())?),
             mirror,

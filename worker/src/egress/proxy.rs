@@ -4,7 +4,7 @@ use std::{convert::Infallible, net::SocketAddr, time::Duration};
 
 use axum::{
     body::Body,
-    http::{HeaderValue, Method, Request, Response, Uri, header},
+    http::{HeaderName, HeaderValue, Method, Request, Response, Uri, header},
 };
 use hyper::{body::Incoming, service::service_fn};
 use hyper_util::{client::proxy::matcher::Intercept, rt::TokioIo};
@@ -17,9 +17,11 @@ use tokio::{
 };
 use url::Url;
 
-use super::{Pass, Stopped, reach};
+use super::{Pass, Stopped, reach, secrets::Secrets};
 
 const PATIENCE: Duration = Duration::from_secs(30);
+/// A client acts on these.
+const KEPT_OF_AN_ERROR: [HeaderName; 2] = [header::WWW_AUTHENTICATE, header::RETRY_AFTER];
 
 trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
@@ -124,7 +126,30 @@ async fn forward(
     for name in ["proxy-authorization", "proxy-connection", "upgrade", "connection"] {
         request.headers_mut().remove(name);
     }
-    Ok(send(request, far, through).await?.map(Body::new))
+    let secrets = through.as_ref().and_then(Intercept::basic_auth).map(|login| Secrets::of([login]));
+    let response = send(request, far, through).await?.map(Body::new);
+    Ok(match secrets {
+        Some(secrets) => without_login(response, &secrets),
+        None => response,
+    })
+}
+
+/// A proxy's error page may quote the request, login and all, in any encoding. It looks like the host's own, so no
+/// error page is passed on.
+fn without_login(response: Response<Body>, secrets: &Secrets) -> Response<Body> {
+    let (head, body) = response.into_parts();
+    let is_error = head.status.as_u16() >= 400;
+    let mut clean = Response::new(match is_error {
+        true => format!("Muster: {}. Its page is left out, as it could hold the proxy's login\n", head.status).into(),
+        false => secrets.screen(body),
+    });
+    *clean.status_mut() = head.status;
+    for (name, value) in &head.headers {
+        if (!is_error || KEPT_OF_AN_ERROR.contains(name)) && !secrets.are_in(value.as_bytes()) {
+            clean.headers_mut().append(name, value.clone());
+        }
+    }
+    clean
 }
 
 async fn send(
