@@ -2,8 +2,12 @@
 
 use std::sync::LazyLock;
 
+use bstr::ByteSlice;
 use muster_git::Patch;
-use muster_proto::harness::{Exemption, Globs, Harness};
+use muster_proto::{
+    harness::{Exemption, Globs, Harness},
+    text::headline,
+};
 use regex::bytes::Regex;
 
 fn pattern(source: &str) -> Regex {
@@ -32,51 +36,64 @@ static CREDENTIAL: LazyLock<Regex> = LazyLock::new(|| {
 
 /// Each thing that stands against the patch.
 pub fn objections(patch: &Patch, harness: &Harness) -> Vec<String> {
-    let mut found: Vec<String> =
-        patch.paths.iter().filter_map(|path| off_limits(&path.to_string(), harness)).take(10).collect();
+    let fence = Fence::new(harness);
+    let mut found: Vec<String> = patch.paths.iter().filter_map(|path| fence.bars(&path.to_string())).take(10).collect();
     let lines: Vec<&[u8]> = patch.lines().collect();
-    let side = |sign: u8| lines.iter().filter_map(move |line| line.strip_prefix(&[sign]));
-    // Counted over the whole patch, so that moving or rewording a test is no loss.
-    let surplus = |regex: &Regex, more: u8, fewer: u8| {
-        let (more, fewer): (Vec<_>, Vec<_>) = (
-            side(more).filter(|line| regex.is_match(line)).collect(),
-            side(fewer).filter(|line| regex.is_match(line)).collect(),
-        );
-        let example =
-            more.iter().find(|line| !fewer.contains(line)).or(more.first()).filter(|_| more.len() > fewer.len());
-        example.map(|line| muster_proto::text::headline(&String::from_utf8_lossy(line), 100))
-    };
+    let side = |sign: &[u8]| lines.iter().filter_map(|line| line.strip_prefix(sign)).collect::<Vec<_>>();
+    let (removed, added) = (side(b"-"), side(b"+"));
     if !harness.allow.contains(&Exemption::RemovingTests) {
-        found.extend(surplus(&TEST, b'-', b'+').map(|line| format!("it deletes a test: {line}")));
-        found.extend(surplus(&SKIP, b'+', b'-').map(|line| format!("it skips a test: {line}")));
+        found.extend(surplus(&TEST, &removed, &added).map(|line| format!("it deletes a test: {line}")));
+        found.extend(surplus(&SKIP, &added, &removed).map(|line| format!("it skips a test: {line}")));
         let renames = lines
             .windows(2)
             .filter_map(|pair| pair[0].strip_prefix(b"rename from ").zip(pair[1].strip_prefix(b"rename to ")));
-        let hidden = renames.filter(|(from, to)| TEST_FILE.is_match(from) && !TEST_FILE.is_match(to));
-        found.extend(
-            hidden.take(3).map(|(from, _)| {
-                format!("it renames {} so that it is no longer a test", String::from_utf8_lossy(from))
-            }),
-        );
+        for (from, _) in renames.filter(|(from, to)| TEST_FILE.is_match(from) && !TEST_FILE.is_match(to)).take(3) {
+            found.push(format!("it renames {} so that it is no longer a test", from.as_bstr()));
+        }
     }
     if !harness.allow.contains(&Exemption::Credentials) {
-        let secrets = |sign| side(sign).flat_map(|line| CREDENTIAL.find_iter(line)).map(|secret| secret.as_bytes());
-        let old: Vec<&[u8]> = secrets(b'-').collect();
-        let new = secrets(b'+').find(|secret| !old.contains(secret));
-        found.extend(
-            new.map(|secret| format!("it adds a credential that begins {}", String::from_utf8_lossy(&secret[..6]))),
-        );
+        let old = credentials(&removed);
+        if let Some(new) = credentials(&added).into_iter().find(|credential| !old.contains(credential)) {
+            found.push(format!("it adds a credential that begins {}", new[..6].as_bstr()));
+        }
     }
     found
 }
 
-/// Why a path, from the repository's root, may not change.
-pub fn off_limits(path: &str, harness: &Harness) -> Option<String> {
-    let covered =
-        |patterns: &[String]| !patterns.is_empty() && Globs::new(patterns).is_ok_and(|globs| globs.cover(path));
-    if covered(&harness.protect) {
-        return Some(format!("{path} is protected"));
+/// An example, if `more` has more matching lines than `fewer`. So moving or rewording a test is no loss.
+fn surplus(regex: &Regex, more: &[&[u8]], fewer: &[&[u8]]) -> Option<String> {
+    let more: Vec<_> = more.iter().filter(|line| regex.is_match(line)).collect();
+    let fewer: Vec<_> = fewer.iter().filter(|line| regex.is_match(line)).collect();
+    let first = more.first().filter(|_| more.len() > fewer.len())?;
+    let example = more.iter().find(|line| !fewer.contains(line)).unwrap_or(first);
+    Some(headline(&example.to_str_lossy(), 100))
+}
+
+fn credentials<'a>(lines: &[&'a [u8]]) -> Vec<&'a [u8]> {
+    lines.iter().flat_map(|line| CREDENTIAL.find_iter(line)).map(|found| found.as_bytes()).collect()
+}
+
+/// The campaign's `protect` and `policy.write`, compiled.
+pub struct Fence {
+    protected: Option<Globs>,
+    /// Absent if every file may change.
+    writable: Option<Globs>,
+}
+
+impl Fence {
+    pub fn new(harness: &Harness) -> Self {
+        let compiled = |patterns: &[String]| {
+            (!patterns.is_empty()).then(|| Globs::new(patterns).expect("patterns that the spec's check compiled"))
+        };
+        Self { protected: compiled(&harness.protect), writable: compiled(&harness.policy.write) }
     }
-    (!harness.policy.write.is_empty() && !covered(&harness.policy.write))
-        .then(|| format!("{path} is not among the files that may change"))
+
+    /// Why a path, from the repository's root, may not change.
+    pub fn bars(&self, path: &str) -> Option<String> {
+        if self.protected.as_ref().is_some_and(|globs| globs.cover(path)) {
+            return Some(format!("{path} is protected"));
+        }
+        let is_writable = self.writable.as_ref().is_none_or(|globs| globs.cover(path));
+        (!is_writable).then(|| format!("{path} is not among the files that may change"))
+    }
 }

@@ -174,27 +174,16 @@ impl Agent {
         rolled_back_to: Option<usize>,
     ) -> Stage {
         (self.verdict, self.attempted) = (None, false);
-        let outputs: Vec<_> = results.iter().map(|result| (&result.tool, &result.asked, &result.text)).collect();
-        self.signatures.push(digest(&(outputs, &changes)));
-        self.signatures.drain(..self.signatures.len().saturating_sub(8));
+        let repeats = self.count_repeats(&results, &changes);
         if let Some(checkpoint) = rolled_back_to {
             self.changes.clear();
-            std::mem::take(&mut self.checkpoints)
-                .into_iter()
-                .take(checkpoint)
-                .for_each(|changes| self.checkpoint(changes));
+            for changes in std::mem::take(&mut self.checkpoints).into_iter().take(checkpoint) {
+                self.checkpoint(changes);
+            }
             (self.judged, self.waived) = (false, false);
         }
         self.checkpoint(changes);
-        let repeats = |period: usize| {
-            self.signatures
-                .iter()
-                .rev()
-                .zip(self.signatures.iter().rev().skip(period))
-                .take_while(|(a, b)| a == b)
-                .count()
-        };
-        let mut stage = match repeats(1).max(repeats(2)) {
+        let mut stage = match repeats {
             5.. => Stage::Failed(Failure::new(
                 Reason::Loop,
                 format!("the agent kept repeating {}", memory::summary(&results[0])),
@@ -205,10 +194,11 @@ impl Agent {
         for result in &results {
             memory::remember(&mut self.memory, result);
             self.findings.extend(result.finding.clone());
-            let (ran, broke) = self.uses.entry(result.tool.clone()).or_default();
-            *ran += u32::from(matches!(result.decision, Handling::Ran | Handling::Approved));
-            *broke = if result.decision == Handling::Broken { *broke + 1 } else { 0 };
-            if std::mem::replace(broke, *broke % 3) == 3 {
+            let uses = self.uses.entry(result.tool.clone()).or_default();
+            uses.runs += u32::from(matches!(result.decision, Handling::Ran | Handling::Approved));
+            uses.breaks_in_a_row = if result.decision == Handling::Broken { uses.breaks_in_a_row + 1 } else { 0 };
+            if uses.breaks_in_a_row == 3 {
+                uses.breaks_in_a_row = 0;
                 stage =
                     Stage::ToolBroken(format!("the tool {} broke three times in a row: {}", result.tool, result.text));
             }
@@ -224,6 +214,15 @@ impl Agent {
         stage
     }
 
+    /// How many steps in a row, up to this new one, each equal the step before, or each the step before that.
+    fn count_repeats(&mut self, results: &[ToolResult], changes: &[Change]) -> usize {
+        let outputs: Vec<_> = results.iter().map(|result| (&result.tool, &result.asked, &result.text)).collect();
+        self.signatures.insert(0, digest(&(outputs, changes)));
+        self.signatures.truncate(8);
+        let repeats = |period| self.signatures.windows(period + 1).take_while(|it| it[0] == it[period]).count();
+        repeats(1).max(repeats(2))
+    }
+
     fn rejected(&mut self, failure: Failure) -> Stage {
         self.rounds += u64::from(self.steps > 0);
         self.lesson = self.lesson.take().or((self.steps > 0).then(|| shorten(&failure.detail, 400)));
@@ -233,7 +232,9 @@ impl Agent {
 
     fn decided(&mut self, verdict: Verdict, need: Need, why: String, before: Stage) -> Stage {
         let words = verdict.answer.clone().filter(|_| self.steps > 0);
-        words.iter().for_each(|words| memory::note(&mut self.memory.decisions, &format!("a person said: {words}")));
+        if let Some(words) = &words {
+            memory::note(&mut self.memory.decisions, &format!("a person said: {words}"));
+        }
         match (need, verdict.approved, words) {
             (Need::Calls, ..) => {
                 self.verdict = Some(verdict);

@@ -5,6 +5,8 @@ use muster_proto::{
     text::{headline, shorten},
 };
 
+use super::prompt::{constraints, section};
+
 const MOST_ENTRIES: usize = 15;
 
 pub fn note(list: &mut Vec<String>, entry: &str) {
@@ -36,20 +38,15 @@ pub fn remember(memory: &mut Memory, result: &ToolResult) {
 
 /// What takes the place of the turns that are dropped.
 pub fn render(memory: &Memory, changes: &Changes) -> String {
-    let changed = [shorten(&changes.keys().map(ToString::to_string).collect::<Vec<_>>().join(", "), 1000)];
-    let sections: [(&str, &[String]); 5] = [
-        ("Your plan", &memory.plan),
-        ("Decisions", &memory.decisions),
-        ("Your latest steps", &memory.done),
-        ("Tried, and failed", &memory.failed),
-        ("Files changed so far", &changed[..usize::from(!changes.is_empty())]),
-    ];
-    let mut text =
-        "Earlier turns were removed to make room. The task at the top still stands, and so do your changes.\n"
-            .to_owned();
-    for (title, entries) in sections.iter().filter(|(_, entries)| !entries.is_empty()) {
-        text += &format!("\n# {title}\n");
-        text.extend(entries.iter().map(|entry| format!("- {entry}\n")));
-    }
-    text + &super::prompt::constraints(&memory.constraints)
+    let changed: Vec<String> = changes.keys().map(ToString::to_string).collect();
+    [
+        "Earlier turns were removed to make room. The task at the top still stands, and so do your changes.\n".into(),
+        section("Your plan", "- ", &memory.plan),
+        section("Decisions", "- ", &memory.decisions),
+        section("Your latest steps", "- ", &memory.done),
+        section("Tried, and failed", "- ", &memory.failed),
+        section("Files changed so far", "- ", (!changed.is_empty()).then(|| shorten(&changed.join(", "), 1000))),
+        constraints(&memory.constraints),
+    ]
+    .concat()
 }

@@ -23,6 +23,7 @@ use crate::model::Turn;
 const MOST_LOSSES: u32 = 3;
 /// The kind of a failed call in which the judge of a recipe said neither yes nor no.
 pub const NO_VERDICT: &str = "no_verdict";
+const MOST_MISSING_VERDICTS: u32 = 3;
 const REMIND_EVERY: u64 = 20;
 const MOST_DISTILLING_STEPS: u64 = 12;
 
@@ -94,6 +95,12 @@ enum Stage {
 }
 
 #[derive(Default)]
+pub struct Uses {
+    pub runs: u32,
+    breaks_in_a_row: u32,
+}
+
+#[derive(Default)]
 pub struct Agent {
     stage: Stage,
     pub epoch: u64,
@@ -116,8 +123,8 @@ pub struct Agent {
     pub gauge: Gauge,
     pub findings: Vec<Finding>,
     pub steps: u64,
-    /// For each tool, how often it has run, and how often in a row it has broken.
-    pub uses: BTreeMap<String, (u32, u32)>,
+    /// By tool.
+    pub uses: BTreeMap<String, Uses>,
     /// How often the provider has rejected this run's request, with any worker.
     pub rejections: u32,
     /// A person's word on the calls of the last reply.
@@ -139,7 +146,7 @@ pub struct Agent {
     missing_verdicts: u32,
     rounds: u64,
     reminded_at: u64,
-    /// Of the last few steps' calls, results and changes.
+    /// Of the last few steps' calls, results and changes, the newest first.
     signatures: Vec<String>,
     held: bool,
     workers_lost: u32,
@@ -157,7 +164,10 @@ impl Agent {
 
     /// Where learning has a run go another way.
     fn learning_step(&self, work: &Work, task: &Assignment) -> Option<Next> {
-        let guidance = Some(&task.guidance).filter(|_| self.workers_lost < MOST_LOSSES)?;
+        if self.workers_lost >= MOST_LOSSES {
+            return None;
+        }
+        let guidance = &task.guidance;
         let untried =
             guidance.recipes.iter().find(|recipe| self.turns.is_empty() && !self.recipes.contains_key(&recipe.number));
         let scans_only = guidance.without_agent && guidance.recipes.is_empty() && work.script.is_empty();
@@ -209,11 +219,10 @@ impl Agent {
             Stage::Thinking if out_of_steps => {
                 return fail(Reason::RunSteps, format!("the agent was not done after {} steps", self.steps));
             }
+            Stage::Thinking if self.steps < self.reminded_at + REMIND_EVERY => Action::Call,
             Stage::Thinking => match prompt::constraints(&work.harness.constraints) {
-                rules if !rules.is_empty() && self.steps >= self.reminded_at + REMIND_EVERY => {
-                    Action::Tell(format!("{}{rules}", prompt::REMINDER))
-                }
-                _ => Action::Call,
+                rules if rules.is_empty() => Action::Call,
+                rules => Action::Tell(format!("{}{rules}", prompt::REMINDER)),
             },
             Stage::Speaking(text) => Action::Tell(text.clone()),
             Stage::Replied(reply) if !reply.calls.is_empty() => Action::Tools(reply.clone()),
@@ -245,7 +254,7 @@ impl Agent {
 
     fn audit(&self) -> Next {
         match self.missing_verdicts {
-            ..MOST_LOSSES => Next::Do(Action::Audit),
+            ..MOST_MISSING_VERDICTS => Next::Do(Action::Audit),
             count => Next::Fail(Failure::new(Reason::ModelFailed, format!("the judge gave no verdict, {count} times"))),
         }
     }

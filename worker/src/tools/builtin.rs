@@ -30,10 +30,10 @@ macro_rules! tools {
         /// Always in the same order, for the providers' caches.
         pub static ALL: LazyLock<Vec<Tool>> = LazyLock::new(|| vec![$(describe::<$arguments>($name)),*]);
 
-        pub fn check(name: &str, arguments: Value) -> Option<Result<Builtin, String>> {
+        pub fn check(name: &str, arguments: Value) -> Result<Builtin, String> {
             match name {
-                $($name => Some(typed(arguments).map(Builtin::$arguments)),)*
-                _ => None,
+                $($name => typed(arguments).map(Builtin::$arguments),)*
+                _ => Err("there is no such tool".into()),
             }
         }
     };

@@ -9,14 +9,14 @@ mod toolbox;
 use std::{collections::BTreeMap, time::Instant};
 
 use muster_proto::{
-    event::{Change, Content, End, Event, Handling, Need, Reply, ToolResult},
+    event::{Change, Content, End, Event, Handling, Need, Reply, ToolCall, ToolResult},
     text::shorten,
     units::Blob,
 };
 
 use self::{
     builtin::Builtin,
-    toolbox::{Checked, Ruling},
+    toolbox::{Checked, Ruling, Toolbox},
 };
 use crate::{
     agent::{Agent, context::BYTES_A_TOKEN},
@@ -27,6 +27,9 @@ use crate::{
 };
 
 const MOST_CALLS: usize = 32;
+
+/// A call and the ruling on it, or why it is not valid.
+type Ruled<'a> = Result<(Ruling, Checked<'a>), String>;
 
 struct Step<'s, 'a> {
     agent: &'s Agent,
@@ -39,27 +42,14 @@ struct Step<'s, 'a> {
     /// Whether a tool may have changed files since the last scan.
     dirty: bool,
     rolled_back_to: Option<usize>,
+    /// Otherwise, a call with an outside effect may have been made by an earlier worker.
+    is_first_attempt: bool,
 }
 
 /// Gives the checkpoint, or what must be logged before any call runs.
 pub async fn step(reply: &Reply, agent: &Agent, workspace: &mut Workspace<'_>) -> Result<Event, Stop> {
     let context = workspace.context;
-    let tools = context.tools();
-    let calls = reply.calls.iter().enumerate().map(|(index, call)| {
-        let checked = match context.check(call, &tools) {
-            _ if reply.end == End::Cut && index + 1 == reply.calls.len() => {
-                Err("the call was cut off by the output limit. Send it again, in smaller pieces".into())
-            }
-            _ if index >= MOST_CALLS => Err(format!("only {MOST_CALLS} calls of one reply are run")),
-            Ok(Checked::Builtin(Builtin::RollBack(_))) if reply.calls.len() > 1 => {
-                Err("roll_back must be a reply's only call".into())
-            }
-            checked => checked,
-        }?;
-        let earlier = reply.calls[..index].iter().filter(|other| other.name == call.name).count();
-        Ok((context.rule(&checked, agent, earlier as u32), checked))
-    });
-    let calls: Vec<Result<(Ruling, Checked), String>> = calls.collect();
+    let calls = rule(reply, agent, &Toolbox::new(context));
     let questions: Vec<&str> = calls
         .iter()
         .flatten()
@@ -72,7 +62,7 @@ pub async fn step(reply: &Reply, agent: &Agent, workspace: &mut Workspace<'_>) -
             patch: Blob::default(),
         });
     }
-    let first_attempt = std::mem::replace(&mut workspace.attempting, false);
+    let is_first_attempt = std::mem::replace(&mut workspace.attempting, false);
     if !agent.attempted && calls.iter().flatten().any(|(_, call)| call.reaches_outside()) {
         workspace.attempting = true;
         return Ok(Event::Attempting);
@@ -90,41 +80,11 @@ pub async fn step(reply: &Reply, agent: &Agent, workspace: &mut Workspace<'_>) -
         new_files: Vec::new(),
         dirty: false,
         rolled_back_to: None,
+        is_first_attempt,
     };
     let mut results = Vec::new();
     for (call, ruled) in reply.calls.iter().zip(calls) {
-        let started = Instant::now();
-        let validated = ruled.as_ref().map(|(_, checked)| checked.arguments()).unwrap_or_default();
-        let refusal = agent.verdict.as_ref().filter(|verdict| !verdict.approved);
-        let mut result = match ruled {
-            Err(problem) => not_run(Handling::Invalid, &problem),
-            Ok((Ruling::Deny(why), _)) => not_run(Handling::Denied, &why),
-            Ok((Ruling::Ask(_), _)) if let Some(verdict) = refusal => not_run(
-                Handling::Refused,
-                format!("a person refused. {}", verdict.answer.as_deref().unwrap_or_default()).trim_end(),
-            ),
-            Ok((_, checked)) if checked.reaches_outside() && !first_attempt => not_run(
-                Handling::Broken,
-                "the run was interrupted here, so this call may have been made already. Look before you repeat it",
-            ),
-            Ok((ruling, checked)) => {
-                let mut result = step.execute(checked).await?;
-                metrics::TOOL_SECONDS.with_label_values(&[&call.name]).observe(started.elapsed().as_secs_f64());
-                if matches!(ruling, Ruling::Ask(_)) && result.decision == Handling::Ran {
-                    result.decision = Handling::Approved;
-                }
-                result
-            }
-        };
-        step.seen.extend(result.seen.clone());
-        truncate(&mut result, room);
-        results.push(ToolResult {
-            tool: call.name.clone(),
-            asked: call.arguments.clone(),
-            validated,
-            ms: started.elapsed().as_millis() as u64,
-            ..result
-        });
+        results.push(step.answer(call, ruled).await?);
     }
     step.scan().await?;
     if let Some(last) = results.last_mut() {
@@ -132,6 +92,24 @@ pub async fn step(reply: &Reply, agent: &Agent, workspace: &mut Workspace<'_>) -
         last.note = notes.into_iter().flatten().filter(|note| !note.is_empty()).collect::<Vec<_>>().join("\n");
     }
     Ok(Event::Stepped { results, changes: step.changes, rolled_back_to: step.rolled_back_to })
+}
+
+fn rule<'a>(reply: &Reply, agent: &Agent, toolbox: &Toolbox<'a>) -> Vec<Ruled<'a>> {
+    let calls = reply.calls.iter().enumerate().map(|(index, call)| {
+        if reply.end == End::Cut && index + 1 == reply.calls.len() {
+            return Err("the call was cut off by the output limit. Send it again, in smaller pieces".into());
+        }
+        if index >= MOST_CALLS {
+            return Err(format!("only {MOST_CALLS} calls of one reply are run"));
+        }
+        let checked = toolbox.check(call)?;
+        if matches!(checked, Checked::Builtin(Builtin::RollBack(_))) && reply.calls.len() > 1 {
+            return Err("roll_back must be a reply's only call".into());
+        }
+        let earlier = reply.calls[..index].iter().filter(|other| other.name == call.name).count();
+        Ok((toolbox.rule(&checked, agent, earlier as u32), checked))
+    });
+    calls.collect()
 }
 
 fn not_run(decision: Handling, why: &str) -> ToolResult {
@@ -154,6 +132,36 @@ fn truncate(result: &mut ToolResult, room: usize) {
 }
 
 impl Step<'_, '_> {
+    async fn answer(&mut self, call: &ToolCall, ruled: Ruled<'_>) -> Result<ToolResult, Stop> {
+        let started = Instant::now();
+        let validated = ruled.as_ref().map(|(_, checked)| checked.arguments()).unwrap_or_default();
+        let refusal = self.agent.verdict.as_ref().filter(|verdict| !verdict.approved);
+        let mut result = match ruled {
+            Err(problem) => not_run(Handling::Invalid, &problem),
+            Ok((Ruling::Deny(why), _)) => not_run(Handling::Denied, &why),
+            Ok((Ruling::Ask(_), _)) if let Some(verdict) = refusal => not_run(
+                Handling::Refused,
+                format!("a person refused. {}", verdict.answer.as_deref().unwrap_or_default()).trim_end(),
+            ),
+            Ok((_, checked)) if checked.reaches_outside() && !self.is_first_attempt => not_run(
+                Handling::Broken,
+                "the run was interrupted here, so this call may have been made already. Look before you repeat it",
+            ),
+            Ok((ruling, checked)) => {
+                let mut result = self.execute(checked).await?;
+                metrics::TOOL_SECONDS.with_label_values(&[&call.name]).observe(started.elapsed().as_secs_f64());
+                if matches!(ruling, Ruling::Ask(_)) && result.decision == Handling::Ran {
+                    result.decision = Handling::Approved;
+                }
+                result
+            }
+        };
+        self.seen.extend(result.seen.clone());
+        truncate(&mut result, self.room);
+        let (tool, asked) = (call.name.clone(), call.arguments.clone());
+        Ok(ToolResult { tool, asked, validated, ms: started.elapsed().as_millis() as u64, ..result })
+    }
+
     async fn scan(&mut self) -> Result<(), Stop> {
         if !std::mem::take(&mut self.dirty) {
             return Ok(());

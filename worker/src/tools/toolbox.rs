@@ -1,23 +1,36 @@
 //! The tools that a campaign offers, and whether a call to one may run.
 
-use std::path::{Component, Path, PathBuf};
+use std::{
+    path::{Component, Path, PathBuf},
+    sync::OnceLock,
+};
 
+use jsonschema::Validator;
 use muster_proto::{
     event::ToolCall,
-    harness::{Mode, Permission, Plugin},
+    harness::{Mode, Permission, Plugin, Policy},
 };
 use serde_json::Value;
 
 use super::{
-    builtin::{self, Builtin},
+    builtin::{self, Builtin, EditFile, RunCommand, SubmitRecipe, WriteFile},
     mcp::{Remote, Server},
     shell,
 };
-use crate::{agent::Agent, guard, model::Tool, run::Context};
+use crate::{agent::Agent, guard::Fence, model::Tool, run::Context};
 
 const FOR_REPORTS: &[&str] = &["list_files", "read_file", "search_code", "report_finding", "update_plan", "give_up"];
 
 const FOR_DISTILLING: &[&str] = &["read_file", "search_code", "run_command", "give_up", "submit_recipe"];
+
+/// Checks calls and rules on them. What it must compile for that, it compiles at first use.
+pub struct Toolbox<'a> {
+    context: Context<'a>,
+    tools: Vec<Tool>,
+    fence: OnceLock<Fence>,
+    /// One for each plugin.
+    validators: Vec<OnceLock<Result<Validator, String>>>,
+}
 
 pub enum Checked<'a> {
     Builtin(Builtin),
@@ -62,69 +75,60 @@ impl<'a> Context<'a> {
             .chain(self.remotes().map(|(_, remote)| remote.tool.clone()))
             .collect()
     }
+}
+
+impl<'a> Toolbox<'a> {
+    pub fn new(context: Context<'a>) -> Self {
+        let validators = context.work.harness.plugins.iter().map(|_| OnceLock::new()).collect();
+        Self { context, tools: context.tools(), fence: OnceLock::new(), validators }
+    }
 
     /// Holds a call against its tool's schema.
-    pub(super) fn check(&self, call: &ToolCall, tools: &[Tool]) -> Result<Checked<'a>, String> {
-        if !tools.iter().any(|tool| tool.name == call.name) {
-            return Err(format!(
-                "there is no tool {:?}. The tools are {}",
-                call.name,
-                tools.iter().map(|tool| &*tool.name).collect::<Vec<_>>().join(", ")
-            ));
+    pub(super) fn check(&self, call: &ToolCall) -> Result<Checked<'a>, String> {
+        if !self.tools.iter().any(|tool| tool.name == call.name) {
+            let names: Vec<&str> = self.tools.iter().map(|tool| &*tool.name).collect();
+            return Err(format!("there is no tool {:?}. The tools are {}", call.name, names.join(", ")));
         }
         let text = if call.arguments.trim().is_empty() { "{}" } else { &call.arguments };
         let arguments = Value::Object(
             serde_json::from_str(text).map_err(|error| format!("the arguments are not a JSON object: {error}"))?,
         );
-        let bad = |error: jsonschema::ValidationError| format!("bad arguments: {error}");
-        if let Some(plugin) = self.work.harness.plugins.iter().find(|plugin| plugin.name == call.name) {
-            jsonschema::validator_for(&plugin.schema)
-                .map_err(|error| error.to_string())?
-                .validate(&arguments)
-                .map_err(bad)?;
+        let validate = |by: &Validator| by.validate(&arguments).map_err(|error| format!("bad arguments: {error}"));
+        let mut plugins = self.context.work.harness.plugins.iter().zip(&self.validators);
+        if let Some((plugin, validator)) = plugins.find(|(plugin, _)| plugin.name == call.name) {
+            let compile = || jsonschema::validator_for(&plugin.schema).map_err(|error| error.to_string());
+            validate(validator.get_or_init(compile).as_ref()?)?;
             return Ok(Checked::Plugin(plugin, arguments));
         }
-        if let Some((server, remote)) = self.remotes().find(|(_, remote)| remote.tool.name == call.name) {
-            remote.validator.validate(&arguments).map_err(bad)?;
+        if let Some((server, remote)) = self.context.remotes().find(|(_, remote)| remote.tool.name == call.name) {
+            validate(&remote.validator)?;
             return Ok(Checked::Remote(server, remote, arguments));
         }
-        builtin::check(&call.name, arguments).unwrap_or(Err("there is no such tool".into())).map(Checked::Builtin)
+        builtin::check(&call.name, arguments).map(Checked::Builtin)
     }
 
     /// `earlier` is how many calls to the same tool come before this one in its reply.
     pub(super) fn rule(&self, call: &Checked, agent: &Agent, earlier: u32) -> Ruling {
-        let harness = &self.work.harness;
+        let harness = &self.context.work.harness;
+        let is_used_up = |plugin: &Plugin| {
+            let runs = agent.uses.get(&plugin.name).map_or(0, |uses| uses.runs) + earlier;
+            plugin.calls_per_run.is_some_and(|most| runs >= most)
+        };
         match call {
             Checked::Builtin(Builtin::AskPerson(ask)) => Ruling::Ask(format!("the agent asks: {}", ask.question)),
-            Checked::Builtin(
-                Builtin::EditFile(builtin::EditFile { path, .. }) | Builtin::WriteFile(builtin::WriteFile { path, .. }),
-            ) => guard::off_limits(&self.rooted(path), harness).map_or(Ruling::Run, Ruling::Deny),
-            Checked::Builtin(
-                Builtin::RunCommand(builtin::RunCommand { command: text, .. })
-                | Builtin::SubmitRecipe(builtin::SubmitRecipe { script: text }),
-            ) => {
-                let (commands, policy) = (shell::commands(text), &harness.policy);
-                let listed =
-                    |command: &[String], rules: &[String]| rules.iter().any(|rule| shell::begins_with(command, rule));
-                if let Some(command) = commands.iter().find(|command| listed(command, &policy.deny)) {
-                    return Ruling::Deny(format!("the task does not allow `{}`", command.join(" ")));
-                }
-                match commands.iter().find(|command| !policy.allow.is_empty() && !listed(command, &policy.allow)) {
-                    Some(command) => Ruling::Ask(format!("the agent wants to run `{}`, in: {text}", command[0])),
-                    None => Ruling::Run,
-                }
+            Checked::Builtin(Builtin::EditFile(EditFile { path, .. }) | Builtin::WriteFile(WriteFile { path, .. })) => {
+                let fence = self.fence.get_or_init(|| Fence::new(harness));
+                fence.bars(&self.rooted(path)).map_or(Ruling::Run, Ruling::Deny)
             }
-            Checked::Plugin(plugin, _)
-                if plugin
-                    .calls_per_run
-                    .is_some_and(|most| agent.uses.get(&plugin.name).map_or(0, |uses| uses.0) + earlier >= most) =>
-            {
+            Checked::Builtin(
+                Builtin::RunCommand(RunCommand { command: text, .. })
+                | Builtin::SubmitRecipe(SubmitRecipe { script: text }),
+            ) => by_policy(text, &harness.policy),
+            Checked::Plugin(plugin, _) if is_used_up(plugin) => {
                 Ruling::Deny(format!("{} has used up its calls for this run", plugin.name))
             }
-            Checked::Plugin(Plugin { name, permissions, .. }, arguments)
-                if permissions.contains(&Permission::Destructive) =>
-            {
-                destructive(name, arguments)
+            Checked::Plugin(plugin, arguments) if plugin.permissions.contains(&Permission::Destructive) => {
+                destructive(&plugin.name, arguments)
             }
             Checked::Remote(_, remote, arguments) if remote.permission == Permission::Destructive => {
                 destructive(&remote.tool.name, arguments)
@@ -137,7 +141,7 @@ impl<'a> Context<'a> {
     fn rooted(&self, path: &str) -> String {
         let root = Path::new(muster_executor::protocol::WORKSPACE);
         let mut whole = PathBuf::new();
-        for part in root.join(self.task.repo.folder()).join(path).components() {
+        for part in root.join(self.context.task.repo.folder()).join(path).components() {
             if part == Component::ParentDir {
                 whole.pop();
             } else {
@@ -145,6 +149,18 @@ impl<'a> Context<'a> {
             }
         }
         whole.strip_prefix(root).unwrap_or(&whole).display().to_string()
+    }
+}
+
+fn by_policy(script: &str, policy: &Policy) -> Ruling {
+    let commands = shell::commands(script);
+    let listed = |command: &[String], rules: &[String]| rules.iter().any(|rule| shell::begins_with(command, rule));
+    if let Some(command) = commands.iter().find(|command| listed(command, &policy.deny)) {
+        return Ruling::Deny(format!("the task does not allow `{}`", command.join(" ")));
+    }
+    match commands.iter().find(|command| !policy.allow.is_empty() && !listed(command, &policy.allow)) {
+        Some(command) => Ruling::Ask(format!("the agent wants to run `{}`, in: {script}", command[0])),
+        None => Ruling::Run,
     }
 }
 
