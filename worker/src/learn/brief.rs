@@ -17,7 +17,7 @@ const MOST_DIFF_BYTES: usize = 36_000;
 
 pub async fn for_agent(context: Context<'_>) -> Result<String, Stop> {
     let guidance = &context.task.guidance;
-    let mut text = section("Hints from the people who run this task", "- ", &guidance.hints);
+    let mut text = hints(context);
     text += &section(
         "Why patches for other repositories were first rejected",
         "",
@@ -49,7 +49,7 @@ pub async fn for_distilling(context: Context<'_>, sandbox: &mut Sandbox, distil:
             probe.text.trim()
         );
     }
-    text += &section("Hints from the people who run this task", "- ", &guidance.hints);
+    text += &hints(context);
     let first =
         context.work.script.0.iter().map(|command| &command.run).chain(guidance.recipes.iter().map(|it| &it.script));
     text += &section(
@@ -69,6 +69,10 @@ pub async fn for_distilling(context: Context<'_>, sandbox: &mut Sandbox, distil:
         );
     }
     Ok(text)
+}
+
+fn hints(context: Context<'_>) -> String {
+    section("Hints from the people who run this task", "- ", &context.task.guidance.hints)
 }
 
 /// Without the lines that say nothing of the change.

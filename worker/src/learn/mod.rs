@@ -7,7 +7,7 @@ mod trial;
 use std::{collections::BTreeSet, path::PathBuf, sync::LazyLock};
 
 use muster_proto::{
-    event::{Change, Event},
+    event::{Change, Changes, Event},
     ids::digest,
     learn::Recipe,
     phase::{Command, Phase},
@@ -46,7 +46,26 @@ pub fn sketch(matches: &str) -> Vec<u32> {
 impl Workspace<'_> {
     pub async fn apply_recipe(&mut self, agent: &Agent, recipe: &Recipe) -> Result<Event, Stop> {
         let changes = self.run_recipe(agent, &format!("recipe {}", recipe.number), &recipe.script).await?;
-        Ok(Event::Applied { recipe: recipe.number, changes: changes.unwrap_or_default() })
+        let changes = match changes {
+            Ok(changes) if self.alters_patch(agent, &changes).await? => changes,
+            _ => Vec::new(),
+        };
+        Ok(Event::Applied { recipe: recipe.number, changes })
+    }
+
+    /// Git may see no change where the bytes differ, as in line ends that it converts. Only the files in `changes`
+    /// are compared, so there is usually no patch to make for the side before.
+    async fn alters_patch(&mut self, agent: &Agent, changes: &[Change]) -> Result<bool, Stop> {
+        let after: Changes = changes.iter().map(|change| (change.path.clone(), change.now.clone())).collect();
+        let earlier = after.keys().filter_map(|path| Some((path.clone(), agent.changes.get(path)?.clone())));
+        let before: Changes = earlier.collect();
+        if before == after {
+            return Ok(false);
+        }
+        Ok(match (self.patch(agent, &before).await?, self.patch(agent, &after).await?) {
+            (Ok(before), Ok(after)) => before.text != after.text,
+            _ => true,
+        })
     }
 
     /// What it changed, or its output if it failed. Half of its work is worth nothing, so that is undone.
@@ -79,13 +98,6 @@ impl Workspace<'_> {
             self.drop_sandbox();
             return Ok(Err(format!("it {}: {text}", exit.map_or("timed out".into(), |code| format!("exited {code}")))));
         }
-        // A file that was written back as it was is no change.
-        let mut all = agent.changes.clone();
-        crate::agent::merge(&mut all, Vec::clone(&changes), &agent.generated);
-        let is_same = all == agent.changes || {
-            let (before, after) = (self.patch(agent, &agent.changes).await?, self.patch(agent, &all).await?);
-            before.ok().zip(after.ok()).is_some_and(|(before, after)| before.text == after.text)
-        };
-        Ok(Ok(if is_same { Vec::new() } else { changes }))
+        Ok(Ok(changes))
     }
 }

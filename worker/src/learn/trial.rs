@@ -83,37 +83,51 @@ async fn fit(workspace: &mut Workspace<'_>, case: &Case, script: &str) -> Result
         Some(run) => Some(Edits::of(&bus.run_log(&task.scope, run).patch().await?)),
         None => None,
     };
-    let before = Edits::of(&workspace.patch(&agent, &agent.changes).await?.unwrap_or_default().text);
+    let earlier = workspace.patch(&agent, &agent.changes).await?.unwrap_or_default().text;
+    let before = Edits::of(&earlier);
     if changes.is_empty() {
-        let missing = agents.map(|agents| agents.beyond(&before)).filter(|lines| !lines.is_empty());
-        return Ok((
-            Fit::Abstains,
-            format!("it changes nothing{}", missing.map(|it| format!(". Not made:{it}")).unwrap_or_default()),
-        ));
+        return Ok(abstention(agents, &before));
     }
     agent.apply(record(Event::Applied { recipe: 0, changes }));
-    if workspace.run_recipe(&agent, "", script).await? != Ok(Vec::new()) {
-        return Ok((Fit::Wrong, "a second run of it changes more, or fails".into()));
-    }
     let patch = match workspace.patch(&agent, &agent.changes).await? {
+        Ok(patch) if patch.text == earlier => return Ok(abstention(agents, &before)),
         Ok(patch) => patch,
         Err(Failure { detail, .. }) => return Ok((Fit::Wrong, detail)),
     };
-    let ours = Edits::of(&patch.text);
-    // What earlier recipes got wrong, and the agent mended, is not this one's doing.
-    let extra = agents.as_ref().map(|agents| ours.beyond(&agents.with(&before))).unwrap_or_default();
-    let lacking = agents.as_ref().map(|agents| agents.beyond(&ours)).unwrap_or_default();
-    if !extra.is_empty() {
-        return Ok((Fit::Wrong, format!("it makes changes that the verified patch lacks:{extra}\nNot made:{lacking}")));
+    match workspace.run_recipe(&agent, "", script).await? {
+        Ok(more) if !workspace.alters_patch(&agent, &more).await? => {}
+        _ => return Ok((Fit::Wrong, "a second run of it changes more, or fails".into())),
     }
-    let missing = lacking + &agents.as_ref().map(|agents| ours.beyond(agents)).unwrap_or_default();
+    let ours = Edits::of(&patch.text);
+    let mut missing = String::new();
+    if let Some(agents) = &agents {
+        // What earlier recipes got wrong, and the agent mended, is not this one's doing.
+        let (extra, lacking) = (ours.beyond(&agents.with(&before)), agents.beyond(&ours));
+        if !extra.is_empty() {
+            let why = format!("it makes changes that the verified patch lacks:{extra}\nNot made:{lacking}");
+            return Ok((Fit::Wrong, why));
+        }
+        missing = lacking + &ours.beyond(agents);
+    }
     workspace.drop_sandbox();
-    let failure = workspace.verify(&agent).await?.err().map(|failure| failure.detail);
-    Ok(match failure.or(guard::objections(&patch, &work.harness).into_iter().next().filter(|_| agents.is_none())) {
+    let failure = match workspace.verify(&agent).await? {
+        Err(failure) => Some(failure.detail),
+        Ok(_) if agents.is_none() => guard::objections(&patch, &work.harness).into_iter().next(),
+        Ok(_) => None,
+    };
+    Ok(match failure {
         Some(why) => (Fit::FallsShort, why),
         None if agents.is_none() => (Fit::Passes, "it passes the checks".into()),
         None if missing.is_empty() => (Fit::Agrees, "it makes the same change".into()),
         None if work.has_checks() => (Fit::Wrong, format!("it passes the checks without these changes:{missing}")),
         None => (Fit::FallsShort, format!("it makes a part of the change. Not made:{missing}")),
     })
+}
+
+fn abstention(agents: Option<Edits>, before: &Edits) -> (Fit, String) {
+    let detail = match agents.map(|agents| agents.beyond(before)) {
+        Some(missing) if !missing.is_empty() => format!("it changes nothing. Not made:{missing}"),
+        _ => "it changes nothing".into(),
+    };
+    (Fit::Abstains, detail)
 }
