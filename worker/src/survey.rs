@@ -1,6 +1,6 @@
 //! What the first prompt says of the repository, so that the usual task can begin with an edit.
 
-use std::sync::LazyLock;
+use std::{collections::BTreeSet, sync::LazyLock};
 
 use muster_executor::protocol::Request;
 use muster_proto::{
@@ -56,41 +56,51 @@ pub async fn survey(context: Context<'_>, sandbox: &mut Sandbox) -> Result<Strin
     if !stacks.is_empty() {
         text += &format!("Stack: {}\n", stacks.join(", "));
     }
-    let mut conventions = (String::new(), String::new());
-    for file in CONVENTIONS {
-        if let Ok(found) =
-            sandbox.text(Request::Read { path: file.to_string(), first: 1, lines: 200, bytes: room / 5 }).await?
-        {
-            conventions = (format!("Its conventions, from {file}"), found);
-            break;
-        }
-    }
+    let (conventions_file, conventions) = conventions(sandbox, room / 5).await?.unwrap_or_default();
     let matches = matches(context, sandbox).await?;
-    let mut files: Vec<&str> = matches.lines().filter_map(|line| Some(line.split_once(':')?.0)).collect();
-    files.dedup();
-    let (mut imports, mut tests) = (String::new(), Vec::new());
-    for file in files.iter().take(5) {
-        imports += &search(sandbox, IMPORT, file, None).await?;
-        let stem = file.rsplit('/').next().and_then(|name| name.split('.').next()).unwrap_or_default();
-        if stem.len() > 2 && !stem.starts_with('_') && !file.to_lowercase().contains("test") {
-            let users =
-                search(sandbox, &format!(r"\b{}\b", regex::escape(stem)), "", Some("*{test,Test,spec}*")).await?;
-            tests.extend(users.lines().filter_map(|line| Some(line.split_once(':')?.0.to_owned())));
-        }
-    }
-    tests.sort();
-    tests.dedup();
+    let (imports, tests) = imports_and_tests(sandbox, &matches).await?;
     let sections = [
         ("Files", overview(&map), 15),
-        (&conventions.0, conventions.1.clone(), 22),
-        ("Lines that the task's search matched, as path:line:text", matches.clone(), 45),
+        (&format!("Its conventions, from {conventions_file}"), conventions, 22),
+        ("Lines that the task's search matched, as path:line:text", matches, 45),
         ("Imports of the first of those files", imports, 13),
-        ("Tests that mention them", tests.join("\n"), 5),
+        ("Tests that mention them", tests, 5),
     ];
     for (title, body, percent) in sections.into_iter().filter(|(_, body, _)| !body.trim().is_empty()) {
         text += &format!("\n## {title}\n{}\n", quoted(&first_lines(&body, room * percent / 100)));
     }
     Ok(text)
+}
+
+/// The first such file that there is, and its start.
+async fn conventions(sandbox: &mut Sandbox, bytes: usize) -> Result<Option<(&'static str, String)>, Stop> {
+    for file in CONVENTIONS {
+        if let Ok(text) = sandbox.text(Request::Read { path: file.to_string(), first: 1, lines: 200, bytes }).await? {
+            return Ok(Some((file, text)));
+        }
+    }
+    Ok(None)
+}
+
+/// Of the first files in `matches`: their imports, and the paths of the tests that mention them.
+async fn imports_and_tests(sandbox: &mut Sandbox, matches: &str) -> Result<(String, String), Stop> {
+    let (mut imports, mut tests) = (String::new(), BTreeSet::new());
+    for file in paths(matches).into_iter().take(5) {
+        imports += &search(sandbox, IMPORT, file, None).await?;
+        let stem = file.rsplit('/').next().and_then(|name| name.split('.').next()).unwrap_or_default();
+        if stem.len() > 2 && !stem.starts_with('_') && !file.to_lowercase().contains("test") {
+            let users =
+                search(sandbox, &format!(r"\b{}\b", regex::escape(stem)), "", Some("*{test,Test,spec}*")).await?;
+            tests.extend(paths(&users).into_iter().map(str::to_owned));
+        }
+    }
+    Ok((imports, Vec::from_iter(tests).join("\n")))
+}
+
+fn paths(matches: &str) -> Vec<&str> {
+    let mut paths: Vec<&str> = matches.lines().filter_map(|line| Some(line.split_once(':')?.0)).collect();
+    paths.dedup();
+    paths
 }
 
 /// The lines that `focus` matches, or else what `only_if` prints when its grep is not quiet.
@@ -99,13 +109,8 @@ pub async fn matches(context: Context<'_>, sandbox: &mut Sandbox) -> Result<Stri
         return search(sandbox, focus, "", None).await;
     }
     let mut found = String::new();
-    for command in context
-        .work
-        .only_if
-        .0
-        .iter()
-        .filter(|command| QUIET_GREP.is_match(&command.run) || command.run.contains("grep -n"))
-    {
+    let is_grep = |command: &&Command| QUIET_GREP.is_match(&command.run) || command.run.contains("grep -n");
+    for command in context.work.only_if.0.iter().filter(is_grep) {
         let loud = Command { run: QUIET_GREP.replace(&command.run, "${1}nH").into(), ..command.clone() };
         let output = context.run_command(sandbox, Some(Phase::OnlyIf), &loud, Default::default()).await?;
         found.extend(output.text.lines().filter(|_| output.exit == Some(0)).map(|line| headline(line, 240) + "\n"));
@@ -122,21 +127,15 @@ async fn search(sandbox: &mut Sandbox, pattern: &str, path: &str, glob: Option<&
 
 /// Whole lines only: half of one would be taken for the file's text.
 fn first_lines(text: &str, room: usize) -> String {
-    let mut used = 0;
-    let mut lines: Vec<String> = text.lines().map(str::to_owned).collect();
-    let fitting = lines
-        .iter()
-        .map(|line| {
-            used += line.len() + 1;
-            used
-        })
-        .take_while(|used| *used <= room)
-        .count();
-    if fitting < lines.len() {
-        let more = lines.split_off(fitting).len();
-        lines.push(format!("[and {more} more lines]"));
+    let mut kept = String::new();
+    for (index, line) in text.lines().enumerate() {
+        if kept.len() + line.len() >= room {
+            return format!("{kept}[and {} more lines]", text.lines().count() - index);
+        }
+        kept.extend([line, "\n"]);
     }
-    lines.join("\n")
+    kept.pop();
+    kept
 }
 
 /// A long listing as its top level alone.
