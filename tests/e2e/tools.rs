@@ -88,6 +88,17 @@ fn reading_tools_say_what_they_found_and_how_to_see_more() {
 }
 
 #[test]
+fn the_campaigns_files_are_listed_and_searched_in_their_folders_too() {
+    let project = Project::with_repos(["x"]);
+    project.write("kit/notes", "a needle\n");
+    let model = Model::playing([Reply::tool("list_files", json!({"path": "/muster/files"}))
+        .and("search_code", json!({"pattern": "needle", "path": "/muster/files"}))]);
+    use_agent(&project, &model, json!({"files": ["kit"]}));
+    project.run().exits(0);
+    assert_eq!(project.results("x"), ["/muster/files/kit/notes\n", "/muster/files/kit/notes:1:a needle\n"]);
+}
+
+#[test]
 fn a_path_that_leads_out_of_the_workspace_is_refused() {
     let project = Project::default();
     project.repo("x", "ln -s /etc out; ln -s /tmp/new dangling");

@@ -11,7 +11,7 @@ use std::{
 };
 
 use bstr::ByteSlice;
-use ignore::overrides::OverrideBuilder;
+use ignore::{DirEntry, WalkBuilder, overrides::OverrideBuilder};
 
 use crate::{
     edit::Document,
@@ -141,7 +141,8 @@ impl Files<'_> {
             return Ok(vec![start.to_owned()]);
         }
         if start.starts_with(FILES) {
-            return fs::read_dir(start)?.map(|entry| Ok(entry?.path())).collect();
+            let walk = WalkBuilder::new(start).standard_filters(false).sort_by_file_path(Path::cmp).build();
+            return Ok(walk.flatten().map(DirEntry::into_path).filter(|path| path.is_file()).collect());
         }
         let all = self.tree.files().into_iter().map(|path| self.tree.root().join(path));
         Ok(all.filter(|path| path.starts_with(start)).collect())

@@ -71,15 +71,19 @@ impl Tunnels {
     pub fn receive(&mut self, packet: Packet) {
         match packet {
             Packet::Data { id, bytes } => {
-                let overflows =
-                    |inbox: &mpsc::Sender<_>| bytes.len() > CHUNK || inbox.try_send(bytes.into_vec()).is_err();
-                if self.open.get(&id).map(|(inbox, _)| inbox).is_some_and(overflows) {
-                    self.open.remove(&id).into_iter().for_each(|(_, credit)| credit.close());
+                if let Some((inbox, credit)) = self.open.get(&id)
+                    && (bytes.len() > CHUNK || inbox.try_send(bytes.into_vec()).is_err())
+                {
+                    credit.close();
+                    self.open.remove(&id);
                 }
             }
             Packet::Taken { id } => {
-                let credit = self.open.get(&id).map(|(_, credit)| credit);
-                credit.filter(|it| it.available_permits() < WINDOW).into_iter().for_each(|it| it.add_permits(1));
+                if let Some((_, credit)) = self.open.get(&id)
+                    && credit.available_permits() < WINDOW
+                {
+                    credit.add_permits(1);
+                }
             }
             Packet::Open { .. } => {}
         }
