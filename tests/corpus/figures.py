@@ -15,7 +15,7 @@ def moment(timestamp: str | None) -> float:
 
 
 def tokens(task: Record) -> int:
-    return int(task["tokens_all_runs"] if "tokens_all_runs" in task else task["tokens"]["total"])
+    return int(task["tokens_all_runs"])
 
 
 def verified(tasks: list[Record]) -> list[Record]:

@@ -154,28 +154,13 @@ impl Victim {
                 self.fleet.nats[0].restart();
             }
             Fault::Nats if !self.lost_a_node => {
-                let leads = |node: &Nats| {
-                    node.process
-                        .stderr()
-                        .lines()
-                        .rfind(|line| line.contains("leader for") && line.contains("MUSTER_JOURNAL"))
-                        .map(|line| line.split_once(' ').map(|(_, time)| time.to_owned()))
-                };
-                self.fleet
-                    .nats
-                    .iter_mut()
-                    .max_by_key(|node| leads(node))
-                    .into_iter()
-                    .for_each(|node| node.process.kill());
+                self.fleet.nats.iter_mut().max_by_key(|node| last_election(node)).unwrap().process.kill();
                 self.lost_a_node = true;
             }
-            Fault::Nats => self
-                .fleet
-                .nats
-                .iter_mut()
-                .filter_map(|node| node.process.is_running().then_some(node))
-                .take(1)
-                .for_each(Nats::restart),
+            Fault::Nats => {
+                let mut live = self.fleet.nats.iter_mut().filter_map(|node| node.process.is_running().then_some(node));
+                live.next().unwrap().restart();
+            }
             Fault::CutLink => {
                 self.links.iter().for_each(|link| link.set_cut(true));
                 last(18);
@@ -187,6 +172,13 @@ impl Victim {
             }
         }
     }
+}
+
+/// The line of its log, from the time on, in which it last named the journal's leader.
+fn last_election(node: &Nats) -> Option<String> {
+    let log = node.process.stderr();
+    let line = log.lines().rfind(|line| line.contains("leader for") && line.contains("MUSTER_JOURNAL"))?;
+    Some(line.split_once(' ')?.1.to_owned())
 }
 
 fn audit(project: &Project, model: &Model, plan: Plan, cap: u64, faults: usize) {

@@ -75,7 +75,7 @@ impl Fleet {
         let repos = project.path().join("repos").display().to_string();
         project.env.entry("MUSTER_ALLOWED_REPOS".into()).or_insert(repos);
         project.env.insert("MUSTER_SERVER".into(), format!("http://127.0.0.1:{port}"));
-        let coordinator = project.start(&format!("coordinator --nats {} --listen 127.0.0.1:{port}", urls(&nats)));
+        let coordinator = start_coordinator(&project, &nats, port);
         let fleet = Self { workers: Vec::new(), coordinator, port, nats, project };
         wait_until("the coordinator leads", || fleet.http("GET", "/readyz", "", None).0 == 200);
         fleet
@@ -86,7 +86,7 @@ impl Fleet {
     }
 
     pub fn new_coordinator(&self, port: u16) -> Process {
-        self.project.start(&format!("coordinator --nats {} --listen 127.0.0.1:{port}", self.nats_urls()))
+        start_coordinator(&self.project, &self.nats, port)
     }
 
     pub fn new_worker(&self, options: &str) -> Process {
@@ -122,6 +122,10 @@ impl Drop for Fleet {
             std::thread::sleep(std::time::Duration::from_millis(20));
         }
     }
+}
+
+fn start_coordinator(project: &Project, nats: &[Nats], port: u16) -> Process {
+    project.start(&format!("coordinator --nats {} --listen 127.0.0.1:{port}", urls(nats)))
 }
 
 fn urls(nats: &[Nats]) -> String {

@@ -52,16 +52,8 @@ impl Process {
     /// The most memory that it has held so far.
     pub fn peak_mib(&self) -> Option<u64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.id())).ok()?;
-        Some(
-            status
-                .lines()
-                .find_map(|line| line.strip_prefix("VmHWM:"))?
-                .trim_end_matches("kB")
-                .trim()
-                .parse::<u64>()
-                .ok()?
-                / 1024,
-        )
+        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
+        Some(peak.trim_end_matches("kB").trim().parse::<u64>().ok()? / 1024)
     }
 
     pub fn wait(mut self) -> Finished {

@@ -160,12 +160,7 @@ impl Project {
 
     /// What the model was told of each of its tool calls.
     pub fn results(&self, name: &str) -> Vec<String> {
-        let steps = self.events(name, "stepped");
-        steps
-            .iter()
-            .flat_map(|step| step["results"].as_array().unwrap())
-            .map(|result| result["text"].as_str().unwrap().into())
-            .collect()
+        serde_json::from_value(self.of_results(name, "text")).unwrap()
     }
 
     /// One field of each tool result.

@@ -55,6 +55,10 @@ pub struct Seen {
 }
 
 impl Seen {
+    pub(crate) fn new(method: Method, uri: Uri, headers: HeaderMap, body: &[u8]) -> Self {
+        Self { method: method.to_string(), path: uri.to_string(), headers, body: String::from_utf8_lossy(body).into() }
+    }
+
     pub fn header(&self, name: &str) -> &str {
         self.headers.get(name).map_or("", |value| value.to_str().unwrap())
     }
@@ -83,12 +87,7 @@ impl Recorder {
         let (seen, answer) = (Arc::<Mutex<Vec<Seen>>>::default(), Arc::new(answer));
         let all = seen.clone();
         let handler = move |method: Method, uri: Uri, headers: HeaderMap, body: Bytes| async move {
-            let request = Seen {
-                method: method.to_string(),
-                path: uri.to_string(),
-                headers,
-                body: String::from_utf8_lossy(&body).into(),
-            };
+            let request = Seen::new(method, uri, headers, &body);
             let mut all = all.lock().unwrap();
             all.push(request.clone());
             respond(answer(&request, all.len() - 1))

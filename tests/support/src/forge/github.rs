@@ -93,7 +93,7 @@ fn in_repository(state: &mut StandIn, call: &Call, id: usize, parts: &[&str]) ->
         }
         ("POST", ["pulls"]) => open(state, id, &call.body)?,
         (_, [kind @ ("pulls" | "issues"), number, rest @ ..]) => {
-            let place = number.parse::<usize>().ok().filter(|it| (1..=state.repos[id].pulls.len()).contains(it))? - 1;
+            let place = state.repos[id].place(number)?;
             in_request(state, call, (id, place), kind, rest)?
         }
         _ => return None,

@@ -82,7 +82,7 @@ fn in_project(state: &mut StandIn, call: &Call, id: usize, parts: &[&str]) -> Op
             reply(201, request(state, target, state.repos[target].pulls.len() - 1))
         }
         (_, ["merge_requests", number, rest @ ..]) => {
-            let place = number.parse::<usize>().ok().filter(|it| (1..=state.repos[id].pulls.len()).contains(it))? - 1;
+            let place = state.repos[id].place(number)?;
             in_request(state, call, (id, place), rest)?
         }
         _ => return None,

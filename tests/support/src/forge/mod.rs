@@ -8,12 +8,9 @@ mod github;
 mod gitlab;
 mod stand_in;
 
-use std::{
-    path::Path,
-    sync::{
-        Arc, Mutex, MutexGuard,
-        atomic::{AtomicUsize, Ordering},
-    },
+use std::sync::{
+    Arc, Mutex, MutexGuard,
+    atomic::{AtomicUsize, Ordering},
 };
 
 use axum::{
@@ -129,8 +126,7 @@ impl Forge {
         let front = Arc::<Mutex<Front>>::default();
         let (behind, shared) = (site.clone(), front.clone());
         let handler = move |method: Method, uri: Uri, headers: HeaderMap, body: Bytes| async move {
-            let text = String::from_utf8_lossy(&body).into();
-            let request = Seen { method: method.to_string(), path: uri.to_string(), headers, body: text };
+            let request = Seen::new(method, uri, headers, &body);
             let (interference, mut replaced) = {
                 let mut front = shared.lock().unwrap();
                 front.seen.push(request.clone());
@@ -203,7 +199,7 @@ impl Forge {
         let url = self.url().replace("://", &format!("://{user}:{}@", self.site.token_of(user)));
         let track =
             "for it in $(git branch -r | grep -v HEAD); do git branch -q ${it#origin/} $it 2>/dev/null || true; done";
-        sh(Path::new(folder.path()), &format!("git clone -q {url}/{repo}.git . 2>/dev/null; {track}\n{script}"))
+        sh(folder.path(), &format!("git clone -q {url}/{repo}.git . 2>/dev/null; {track}\n{script}"))
     }
 
     /// Alice commits what `script` leaves on the branch.

@@ -81,6 +81,11 @@ pub(super) fn strings(list: &Value) -> Vec<String> {
 }
 
 impl Repo {
+    /// The place in `pulls` of the one with this number.
+    pub fn place(&self, number: &str) -> Option<usize> {
+        number.parse::<usize>().ok()?.checked_sub(1).filter(|place| *place < self.pulls.len())
+    }
+
     pub fn topics(&self) -> Vec<&str> {
         self.traits.iter().filter_map(|it| if let Trait::Topic(topic) = it { Some(*topic) } else { None }).collect()
     }
