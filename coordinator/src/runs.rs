@@ -6,8 +6,8 @@ use muster_proto::{
     bus::ACK_WAIT,
     ids::{Name, RunId},
     message::{
-        Assignment, Charge, Claim, Claimed, Earlier, Finish, Heartbeat, Hold, Leave, Orders, Outcome, Pin, Queued,
-        Signal,
+        Assignment, Charge, Claim, Claimed, Earlier, Finish, Heartbeat, Hold, Leave, Orders, Outcome, Pin, Pinned,
+        Queued, Signal,
     },
     status::{Cause, Reason},
 };
@@ -148,7 +148,7 @@ impl Core {
         let model_failed = matches!(reason, Some(Reason::ContextOverflow | Reason::ModelRefused));
         let climb = (agent_failed || model_failed) && task.rung + 1 < campaign.models.len();
         metrics::run_ended(outcome.status(), reason);
-        // A run can end without a pin: it failed after choosing its profile, or had lost its hold when it asked.
+        // A run can end without a pin, if it fails just after choosing its profile.
         self.change_task(&key, |task| task.base_commit = task.base_commit.take().or(outcome.base_commit.clone()));
         let spent = self.retire_run(&key);
         self.ledger.add_to_forecast(&key.0, spent);
@@ -245,14 +245,20 @@ impl Core {
     }
 
     /// A task keeps the commit that it first fetched.
-    pub fn pin(&mut self, Pin { hold, base_commit, profile, fingerprint }: Pin) -> Option<Earlier> {
-        let key = self.held(&hold).filter(|run| !run.distils)?.task.clone();
+    pub fn pin(&mut self, Pin { hold, base_commit, profile, fingerprint }: Pin) -> Pinned {
+        let key = match self.held(&hold) {
+            None => return Pinned::Superseded,
+            Some(run) if run.distils => return Pinned::Yes { equal: None },
+            Some(run) => run.task.clone(),
+        };
         let own = self.state.campaigns[&key.0].fingerprint_for(profile, &self.state.tasks[&key].repo);
         self.change_task(&key, |task| {
             task.base_commit.get_or_insert(base_commit);
             (task.profile, task.fingerprint) = (profile, own);
         });
-        self.state.verified.get(&fingerprint).filter(|_| !self.state.tasks[&key].retried).cloned()
+        Pinned::Yes {
+            equal: self.state.verified.get(&fingerprint).filter(|_| !self.state.tasks[&key].retried).cloned(),
+        }
     }
 
     /// Takes runs from silent workers, and makes sure that each queued run has its message.

@@ -144,7 +144,7 @@ impl Shorthand for Plugin {
             if holds { Ok(()) } else { Err(format!("the plugin {:?} needs {what}", self.name)) }
         };
         need(
-            is_tool_name(&self.name) && !BUILT_IN_TOOLS.contains(&&*self.name),
+            is_tool_name(&self.name) && !BUILT_IN_TOOLS.contains(&&*self.name) && self.name != "submit_recipe",
             "a `name` of its own, of letters, digits and `_`",
         )?;
         need(semver::Version::parse(&self.version).is_ok(), "a `version`, such as \"1.0.0\"")?;

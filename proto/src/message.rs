@@ -53,7 +53,7 @@ requests! {
     Claim -> Claimed,
     GetWork -> Option<Arc<Work>>,
     WantPermit -> Decision,
-    Pin -> Option<Earlier>,
+    Pin -> Pinned,
     Settle -> u32,
     Leave -> bool,
     Finish -> bool,
@@ -124,8 +124,16 @@ pub struct Pin {
     pub hold: Hold,
     pub base_commit: String,
     pub profile: Option<usize>,
-    /// The answer is a verified run that had the same.
     pub fingerprint: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Pinned {
+    /// `equal` is a verified run that had the same fingerprint.
+    Yes {
+        equal: Option<Earlier>,
+    },
+    Superseded,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

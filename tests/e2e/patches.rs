@@ -130,6 +130,22 @@ fn caches_and_what_other_phases_wrote_are_left_out() {
 }
 
 #[test]
+fn a_new_file_is_left_out_just_where_git_ignores_it() {
+    let project = Project::default();
+    project.repo(
+        "x",
+        r"mkdir -p src/deep out; printf '*.log\n/top\nout/\ngen/*\n!gen/keep\n[\n' > .gitignore; echo 1 | tee out/old src/deep/old
+          printf '!wanted.log\r\n/near\r\ndeep/*.tmp\r\n' > src/.gitignore; git add -f out/old",
+    );
+    let script = "mkdir -p gen src/out lib/out; echo 2 > out/old; echo mine > lib/.gitignore
+        for d in . src src/deep gen out src/out lib; do for f in a.log wanted.log top near keep a.tmp mine; do touch $d/$f; done; done";
+    project.campaign(json!({"script": script}));
+    project.run().exits(0);
+    let expected = project.sh(&format!("git clone -q repos/x plain; cd plain; {script}; git status --porcelain -uall"));
+    assert_eq!(project.in_patched_clone("x", "git status --porcelain --ignored -uall"), expected);
+}
+
+#[test]
 fn a_huge_patch_is_refused_and_a_large_one_goes_through_the_object_store() {
     let project = Project::default();
     for (name, bytes) in [("large", 2_000_000), ("huge", 9_000_000), ("vast", 40_000_000)] {

@@ -47,6 +47,7 @@ fn a_plugin_is_checked_limited_and_approved() {
     for (key, value, said) in [
         ("muster", json!(">=9"), "a `muster` range that covers"),
         ("schema", json!({"type": "object", "required": 1}), "a valid `schema`"),
+        ("name", json!("submit_recipe"), "a `name` of its own"),
     ] {
         let mut manifest = stamp.clone();
         manifest[key] = value;
@@ -81,4 +82,14 @@ fn an_mcp_server_keeps_its_credential_and_only_its_reads_are_retried() {
     assert_eq!(project.of_results("x", "decision"), json!(["ran", "broken", "approved"]));
     assert_eq!(project.results("x")[0], "look_up with [secret] and None");
     assert_eq!(project.sh("grep -rl tickets-secret .muster muster-out || true"), "");
+}
+
+#[test]
+fn an_mcp_tool_cannot_take_a_plugins_name() {
+    let (project, model) = (Project::with_repos(["x"]), Model::playing([]));
+    use_agent(&project, &model, json!({"mcp": ["tickets"], "plugins": [plugin("tickets_delete", "true", "read")]}));
+    project.write("server.py", include_str!("../fixtures/mcp_server.py"));
+    project.write("muster.toml", model.config() + "[mcp.tickets]\ncommand = ['python3', 'server.py']");
+    assert_has(&project.run().exits(2).stdout, "Two tools are named tickets_delete");
+    assert_eq!(model.count(), 0);
 }

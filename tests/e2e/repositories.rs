@@ -3,7 +3,7 @@
 use std::{net::TcpStream, process::Command};
 
 use muster_testkit::{
-    Process, Project, assert_has,
+    PYTHON, Process, Project, assert_has,
     forge::{Forge, Kind, Trait},
     server::{Recorder, free_port},
     wait_until,
@@ -136,4 +136,46 @@ fn a_forges_token_reads_its_private_repositories_and_goes_nowhere_else() {
         (&project.task("private.git")["status"], project.task("private.git")["earlier_runs"].as_array().unwrap().len()),
         (&json!("success"), 2)
     );
+}
+
+#[test]
+fn a_later_campaign_fetches_only_what_is_new() {
+    let project = Project::default();
+    project.repo("x", "head -c 1000000 /dev/urandom > large; echo first > a");
+    let repos = [format!("file://{}/repos/x", project.path().display())];
+    for (name, commit, seen) in
+        [("one", "", "first"), ("two", "", "first"), ("c", "echo second > a; git commit -qam 2", "second")]
+    {
+        project.sh(&format!("cd repos/x; {commit}"));
+        let script = format!("git fsck && git diff --exit-code HEAD && grep {seen} a > seen");
+        project.campaign(json!({"name": name, "repos": repos, "sandbox": {"image": PYTHON}, "script": script}));
+        project.sh("touch began");
+        project.run().exits(0);
+        let fetched = project.sh("find .muster/repos/*/git -name '*.pack' -newer began -size +100k | wc -l");
+        assert_eq!(fetched, if name == "one" { "1\n" } else { "0\n" }, "{name}");
+    }
+}
+
+#[test]
+fn each_kind_of_local_repository_gives_its_own_commit_and_no_history() {
+    let project = Project::default();
+    project
+        .repo("plain", "echo secret > a; git add a; git commit -qm first; echo plain > a; mkdir inner; touch inner/a");
+    project.sh(
+        "cd repos; git clone -q --bare plain bare; git clone -q --shared plain shared; git -C plain worktree add -q ../tree
+         git clone -q --depth=1 file://$PWD/plain shallow; git -C plain config uploadpack.allowFilter true
+         git clone -q --no-checkout --filter=blob:none file://$PWD/plain partial
+         git -C partial config remote.origin.uploadpack \"touch $PWD/ran; git-upload-pack\"",
+    );
+    let repos =
+        ["plain", "bare", "shared", "tree", "shallow", "partial", "plain/inner"].map(|name| format!("repos/{name}"));
+    let script = "git fsck && ! git cat-file --batch --batch-all-objects | grep secret && grep plain a > seen";
+    project.campaign(json!({"repos": repos, "sandbox": {"image": PYTHON}, "script": script, "verify": "test -s seen"}));
+    project.run().exits(1);
+    let expected = json!({
+        "plain": "success", "bare": "success", "shared": "success", "tree": "success", "shallow": "success",
+        "partial": "fetch_failed", "inner": "repository_unavailable",
+    });
+    assert_eq!(project.endings(), expected);
+    assert!(!project.path().join("repos/ran").exists());
 }

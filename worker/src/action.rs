@@ -2,11 +2,12 @@
 
 use muster_git::Patch;
 use muster_proto::{
+    bus::{self, Bus},
     event::{Event, Finding, Need, Record},
     harness::Mode,
     ids::digest,
     learn::Learned,
-    message::{Earlier, Outcome, Pin},
+    message::{Earlier, Outcome, Pin, Pinned},
     status::{Cause, Failure, Reason},
     units::Blob,
 };
@@ -92,19 +93,16 @@ impl Run<'_> {
 
     async fn fetch(&mut self) -> Result<Event, Stop> {
         let (context, task, work) = (self.context, self.context.task, self.context.work);
-        if let Some(name) = work.harness.mcp.iter().find(|name| !context.worker.mcp.contains_key(*name)) {
-            return Err(Stop::pause(
-                Cause::Setup,
-                format!("The worker {} has no [mcp.{name}] in its config.", context.worker.id),
-            ));
+        if let Some(problem) = self.workspace.toolbox.problem() {
+            return Err(Stop::pause(Cause::Setup, problem));
         }
-        let base_commit = self.workspace.snapshot(&self.agent).await?.commit.clone();
-        let image = context.image().await?;
+        let (snapshot, image) = tokio::join!(self.workspace.snapshot(&self.agent), context.image());
+        let (base_commit, image) = (snapshot?.commit.clone(), image?);
         let model = context
             .client()
             .ok()
             .map(|client| (&client.identity.model, &client.config.sampling, &client.config.extra_body));
-        let harness = (env!("CARGO_PKG_VERSION"), prompt::system(work, task), context.tools());
+        let harness = (env!("CARGO_PKG_VERSION"), prompt::system(work, task), &self.workspace.toolbox.tools);
         let fingerprint = digest(&(
             &task.fingerprint,
             task.repo.identity(),
@@ -120,11 +118,14 @@ impl Run<'_> {
             profile: self.agent.profile,
             fingerprint: fingerprint.clone(),
         };
-        Ok(Event::Fetched { base_commit, fingerprint, image_id: image.id.clone(), equal: context.bus.ask(pin).await? })
+        match context.bus.ask(pin).await? {
+            Pinned::Yes { equal } => Ok(Event::Fetched { base_commit, fingerprint, image_id: image.id.clone(), equal }),
+            Pinned::Superseded => Err(Stop::Bus(bus::Error::Fenced)),
+        }
     }
 
     /// Nothing if the earlier run's log has been deleted.
-    async fn reuse(bus: &muster_proto::bus::Bus, earlier: &Earlier) -> Result<Option<Event>, Stop> {
+    async fn reuse(bus: &Bus, earlier: &Earlier) -> Result<Option<Event>, Stop> {
         let mut log = bus.run_log(&earlier.scope, &earlier.run);
         while let Some(Record { event, .. }) = log.next().await? {
             if let Event::Finished { outcome, patch, findings } = event {

@@ -41,7 +41,7 @@ impl Caller<'_> {
     /// The model's reply, or what must be logged before it can be asked.
     pub async fn next_step(&mut self, agent: &Agent, workspace: &mut Workspace<'_>) -> Result<Event, Stop> {
         let (context, work) = (self.context, self.context.work);
-        let (briefing, tools) = (briefing(work), context.tools());
+        let (briefing, tools) = (briefing(work), workspace.toolbox.tools.clone());
         let prompt =
             Prompt { system: system(work, context.task), tools: &tools, briefing: &briefing, turns: &agent.turns };
         if let Some(recordings) = &work.harness.recordings {

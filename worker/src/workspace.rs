@@ -19,10 +19,12 @@ use crate::{
     run::{Context, Stop},
     sandbox::{Extras, Output, Sandbox},
     survey::matches,
+    tools::Toolbox,
 };
 
 pub struct Workspace<'a> {
     pub context: Context<'a>,
+    pub toolbox: Toolbox<'a>,
     snapshot: Option<Snapshot>,
     sandbox: Option<Sandbox>,
     /// Commands that ran and are not yet in the log.
@@ -52,7 +54,15 @@ impl Refused {
 
 impl<'a> Workspace<'a> {
     pub fn new(context: Context<'a>) -> Self {
-        Self { context, snapshot: None, sandbox: None, ran: Vec::new(), note: None, attempting: false }
+        Self {
+            context,
+            toolbox: Toolbox::new(context),
+            snapshot: None,
+            sandbox: None,
+            ran: Vec::new(),
+            note: None,
+            attempting: false,
+        }
     }
 
     pub async fn snapshot(&mut self, agent: &Agent) -> Result<&Snapshot, Stop> {

@@ -59,7 +59,9 @@ async fn attempt(context: Context<'_>, work: Work, case: &Case, script: &str) ->
     let mut workspace = Workspace::new(Context { task: &task, work: &work, clock: &clock, ..context });
     let (result, detail) = match context.clock.stopped(Box::pin(fit(&mut workspace, case, script))).await {
         // The repository's own fault says nothing of the recipe.
-        Err(Stop::Fail(failure)) => (Fit::Abstains, format!("it could not be tried: {}", failure.reason)),
+        Err(Stop::Fail(failure)) if !failure.reason.is_infrastructure() => {
+            (Fit::Abstains, format!("it could not be tried: {}", failure.reason))
+        }
         other => other?,
     };
     Ok(Trial { repo: case.repo.short_name().to_owned(), result, detail })

@@ -14,9 +14,10 @@ use muster_proto::{
     units::Blob,
 };
 
+pub use self::toolbox::Toolbox;
 use self::{
     builtin::Builtin,
-    toolbox::{Checked, Ruling, Toolbox},
+    toolbox::{Checked, Ruling},
 };
 use crate::{
     agent::{Agent, context::BYTES_A_TOKEN},
@@ -49,7 +50,7 @@ struct Step<'s, 'a> {
 /// Gives the checkpoint, or what must be logged before any call runs.
 pub async fn step(reply: &Reply, agent: &Agent, workspace: &mut Workspace<'_>) -> Result<Event, Stop> {
     let context = workspace.context;
-    let calls = rule(reply, agent, &Toolbox::new(context));
+    let calls = rule(reply, agent, &workspace.toolbox);
     let questions: Vec<&str> = calls
         .iter()
         .flatten()

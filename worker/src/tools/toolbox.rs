@@ -1,8 +1,9 @@
 //! The tools that a campaign offers, and whether a call to one may run.
 
 use std::{
+    collections::HashSet,
     path::{Component, Path, PathBuf},
-    sync::OnceLock,
+    sync::{Arc, OnceLock},
 };
 
 use jsonschema::Validator;
@@ -26,7 +27,7 @@ const FOR_DISTILLING: &[&str] = &["read_file", "search_code", "run_command", "gi
 /// Checks calls and rules on them. What it must compile for that, it compiles at first use.
 pub struct Toolbox<'a> {
     context: Context<'a>,
-    tools: Vec<Tool>,
+    pub tools: Arc<[Tool]>,
     fence: OnceLock<Fence>,
     /// One for each plugin.
     validators: Vec<OnceLock<Result<Validator, String>>>,
@@ -53,7 +54,7 @@ impl<'a> Context<'a> {
         all.filter(|(_, remote)| harness.mode == Mode::Change || remote.permission == Permission::Read)
     }
 
-    pub fn tools(&self) -> Vec<Tool> {
+    fn tools(&self) -> Vec<Tool> {
         if self.task.guidance.distil.is_some() {
             return builtin::ALL.iter().filter(|tool| FOR_DISTILLING.contains(&&*tool.name)).cloned().collect();
         }
@@ -80,7 +81,21 @@ impl<'a> Context<'a> {
 impl<'a> Toolbox<'a> {
     pub fn new(context: Context<'a>) -> Self {
         let validators = context.work.harness.plugins.iter().map(|_| OnceLock::new()).collect();
-        Self { context, tools: context.tools(), fence: OnceLock::new(), validators }
+        Self { context, tools: context.tools().into(), fence: OnceLock::new(), validators }
+    }
+
+    /// Why a task with these tools cannot run on this worker.
+    pub fn problem(&self) -> Option<String> {
+        let Context { worker, work, .. } = self.context;
+        if let Some(name) = work.harness.mcp.iter().find(|name| !worker.mcp.contains_key(*name)) {
+            return Some(format!("The worker {} has no [mcp.{name}] in its config.", worker.id));
+        }
+        let remotes = self.context.remotes().map(|(_, remote)| &remote.tool.name);
+        let plugins = work.harness.plugins.iter().map(|plugin| &plugin.name);
+        let mut names = HashSet::new();
+        let twice =
+            builtin::ALL.iter().map(|tool| &tool.name).chain(plugins).chain(remotes).find(|it| !names.insert(*it))?;
+        Some(format!("Two tools are named {twice}. Rename the plugin, or the MCP server."))
     }
 
     /// Holds a call against its tool's schema.
