@@ -21,6 +21,7 @@ mod review;
 mod runs;
 mod schedule;
 mod service;
+mod sessions;
 mod state;
 mod table;
 #[cfg(test)]

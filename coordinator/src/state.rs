@@ -39,6 +39,8 @@ tables! {
         outbox: String => Delivery,
         /// Scopes of deleted campaigns whose logs are still to be erased.
         trash: String => Timestamp,
+        /// By the id of a session on the pages: when it would have ended by itself.
+        signed_out: String => Timestamp,
     }
 }
 

@@ -39,6 +39,10 @@ impl<K: Ord + Clone, V: Clone> Table<K, V> {
         Some(value)
     }
 
+    pub fn retain(&mut self, keep: impl Fn(&V) -> bool) {
+        self.changed.extend(self.rows.extract_if(.., |_, value| !keep(value)).map(|(key, _)| key));
+    }
+
     pub fn get_mut(&mut self, key: &K) -> Option<&mut V> {
         let value = self.rows.get_mut(key)?;
         self.changed.insert(key.clone());

@@ -45,12 +45,9 @@ pub enum Event {
     Fetched {
         base_commit: String,
         /// Of all that shapes the run.
-        #[serde(default)]
         fingerprint: String,
-        #[serde(default)]
         image_id: String,
         /// A verified run with the same fingerprint.
-        #[serde(default)]
         equal: Option<Earlier>,
     },
     /// One of the campaign's commands ran. `exit` is absent if it timed out.
@@ -68,7 +65,6 @@ pub enum Event {
     /// `only_if`, `setup` and `baseline` passed. They changed some tracked files, and made some new ones.
     Prepared {
         altered: Vec<Blob>,
-        #[serde(default)]
         generated: Vec<Blob>,
     },
     /// A checkpoint after `script`.
@@ -120,7 +116,6 @@ pub enum Event {
     /// Logged before its tools run.
     Replied {
         /// The bytes of each part of the prompt.
-        #[serde(default)]
         prompt: BTreeMap<String, usize>,
         reply: Reply,
         request_bytes: u64,
@@ -128,7 +123,6 @@ pub enum Event {
         ms: u64,
     },
     CallFailed {
-        #[serde(default)]
         kind: String,
         error: String,
         settlement: Settlement,

@@ -35,7 +35,12 @@ use self::{
     queue::{Flight, Line},
     request::{Request, Want},
 };
-use crate::{Mode, core::Core, state::TaskKey, table::tables};
+use crate::{
+    Mode,
+    core::Core,
+    state::{TaskKey, keys_of},
+    table::tables,
+};
 
 tables! {
     Publishing, PublishingRows {
@@ -67,7 +72,7 @@ pub struct Live {
 
 impl Publishing {
     fn of(&self, name: &Name) -> impl Iterator<Item = (&TaskKey, &Request)> {
-        self.requests.range((name.clone(), 0)..=(name.clone(), u32::MAX))
+        self.requests.range(keys_of(name))
     }
 
     fn settings_of(&self, name: &Name) -> Arc<PullRequest> {

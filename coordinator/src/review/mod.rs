@@ -5,7 +5,6 @@ pub mod diff;
 mod edit;
 pub mod failures;
 mod groups;
-mod sessions;
 mod shape;
 #[cfg(test)]
 mod tests;
@@ -36,8 +35,6 @@ use crate::{
 tables! {
     Reviews, ReviewRows {
         verdicts: TaskId => Verdicts,
-        /// By the id of a session on the pages: when it would have ended by itself.
-        signed_out: String => Timestamp,
     }
 }
 
@@ -76,7 +73,7 @@ pub struct Covered {
 /// What a verdict on the task's patch is bound to.
 fn binding(task: &Task) -> Option<&str> {
     let outcome = &task.end.as_ref()?.outcome;
-    let has_patch = outcome.failure.is_none() && outcome.files_changed > 0 && !outcome.patch_digest.is_empty();
+    let has_patch = outcome.failure.is_none() && outcome.files_changed > 0;
     has_patch.then_some(&outcome.patch_digest)
 }
 

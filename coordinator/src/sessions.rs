@@ -1,0 +1,17 @@
+//! The sessions on the pages that were signed out. They are stored, since a cookie outlives a coordinator.
+
+use jiff::Timestamp;
+
+use crate::core::Core;
+
+impl Core {
+    /// Those that have run out by now are forgotten.
+    pub fn sign_out(&mut self, session: String, end: Timestamp) {
+        self.state.signed_out.retain(|end| *end > self.now.wall);
+        self.state.signed_out.insert(session, end);
+    }
+
+    pub fn is_signed_out(&self, session: &str) -> bool {
+        self.state.signed_out.contains_key(session)
+    }
+}
