@@ -54,10 +54,7 @@ pub async fn run(global: &Global, Run { file, repos, limit, model, watch }: Run)
     };
     let finish = |results: &Results, summary: Summary| {
         results.write_spec(&spec)?;
-        let exit = report(global, results, &summary)?;
-        let publishes = spec.pull_request.as_ref().is_some_and(|request| request.auto);
-        let published = !publishes || publishing::check_published(&spec.name, &summary.tasks);
-        Ok(exit.max(Exit::good_if(published)))
+        report_work(global, results, &summary)
     };
     Ok(start_and_follow(global, &session, &spec.name, &watch, submit, finish).await?.unwrap_or(Exit::Good))
 }
@@ -98,7 +95,7 @@ pub async fn resume(global: &Global, name: Name, watch: Watch) -> Result<Exit> {
 
 async fn go_on(global: &Global, name: &Name, watch: &Watch, start: impl AsyncFn(&Api) -> Result<()>) -> Result<Exit> {
     let session = session_for_campaign(global, name).await?;
-    let finish = |results: &Results, summary: Summary| report(global, results, &summary);
+    let finish = |results: &Results, summary: Summary| report_work(global, results, &summary);
     Ok(start_and_follow(global, &session, name, watch, start, finish).await?.unwrap_or(Exit::Good))
 }
 
@@ -227,6 +224,13 @@ async fn conclude(api: &Api, name: &Name, results: &Results) -> Result<Summary> 
 fn report(global: &Global, results: &Results, Summary { campaign, tasks, json, .. }: &Summary) -> Result<Exit> {
     output::report(global, json, || progress::closing_table(campaign, tasks, Some(results.folder())))?;
     Ok(exit_for(campaign))
+}
+
+/// Where the campaign publishes by itself, that is a part of the work.
+fn report_work(global: &Global, results: &Results, summary: &Summary) -> Result<Exit> {
+    let (exit, Summary { campaign, tasks, .. }) = (report(global, results, summary)?, summary);
+    let publishes = campaign.pull_requests.as_ref().is_some_and(|pulls| pulls.auto);
+    Ok(exit.max(Exit::good_if(!publishes || publishing::check_published(&campaign.name, tasks))))
 }
 
 pub fn exit_for(campaign: &Campaign) -> Exit {

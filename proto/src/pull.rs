@@ -95,6 +95,8 @@ pub enum Wait {
 /// A campaign's requests.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Pulls {
+    /// Whether the campaign publishes each success by itself.
+    pub auto: bool,
     pub states: BTreeMap<PullState, usize>,
     pub waits_for: BTreeMap<Wait, usize>,
     pub busy: Busy,

@@ -234,12 +234,15 @@ fn publishing_by_itself(mut keys: Value) -> (Project, Forge) {
 }
 
 #[test]
-fn a_run_that_could_not_publish_says_so_and_exits_1() {
+fn a_command_that_could_not_publish_says_so_and_exits_1() {
     let (project, forge) = publishing_by_itself(json!({}));
     forge.push("web", "muster/c", "echo mine > b");
     let said = project.run().exits(1).stderr;
     assert_has(&said, "/web: someone else has pushed to muster/c");
     assert_has(&said, "Not published: 1 task.");
+    for command in ["retry c web", "resume c", "approve c"] {
+        assert_has(&project.muster(command).exits(1).stderr, "Not published: 1 task.");
+    }
     assert_eq!(project.endings(), json!({"api": "success", "web": "success"}));
     assert_eq!(["api", "web"].map(|name| forge.requests(name).len()), [1, 0]);
 }

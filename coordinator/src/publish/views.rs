@@ -68,7 +68,7 @@ impl Core {
                 }
             }
         }
-        Some(pulls).filter(|pulls| *pulls != Pulls::default())
+        (pulls != Pulls::default()).then_some(Pulls { auto: settings.auto, ..pulls })
     }
 
     /// With the reason, where that is not the request's own `problem`.

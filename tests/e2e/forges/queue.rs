@@ -19,7 +19,7 @@ pub fn ci_is_not_flooded_and_failing_checks_pause_the_queue(site: Site) {
     fleet.project.muster("publish c --detach").exits(0);
     let held = |waits_for: Value, open: usize| {
         let states = json!({"queued": 5 - open, "open": open});
-        json!({"states": states, "waits_for": waits_for, "busy": {"ordered": 5 - open, "automatic": 0, "other": 0}, "held": "2 requests that await their checks", "paused": null})
+        json!({"auto": false, "states": states, "waits_for": waits_for, "busy": {"ordered": 5 - open, "automatic": 0, "other": 0}, "held": "2 requests that await their checks", "paused": null})
     };
     wait_until("two are open", || requests(&fleet) == held(json!({"queue": 3, "checks": 2}), 2));
 
