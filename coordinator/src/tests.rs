@@ -120,3 +120,25 @@ fn a_run_that_ends_without_a_pin_still_gives_its_task_the_base_commit() {
     core.finish(Finish { hold, outcome: Outcome { base_commit: Some("abc".into()), ..Outcome::default() } });
     assert_eq!(first_task(&core, &name).base_commit.as_deref(), Some("abc"));
 }
+
+/// A campaign of one task that publishes by itself to `branch`.
+fn automatic(branch: &str) -> Value {
+    json!({"script": "true", "verify": "true", "pull_request": {"auto": true, "branch": branch}})
+}
+
+fn succeed(core: &mut Core) {
+    let hold = start(core).hold;
+    core.finish(Finish { hold, outcome: Outcome { base_commit: Some("abc".into()), ..Outcome::default() } });
+}
+
+#[test]
+fn a_replay_is_not_published_automatically() {
+    let pushes = [Value::Null, json!({})].map(|recordings| {
+        let (mut core, mut spec) = (lead(Stored::default(), json!({})), automatic("b"));
+        spec["recordings"] = recordings;
+        submit(&mut core, "c", 1, spec);
+        succeed(&mut core);
+        core.next_jobs().len()
+    });
+    assert_eq!(pushes, [1, 0]);
+}

@@ -100,7 +100,8 @@ impl Core {
         let (task, settings) = (&self.state.tasks[key], self.publishing.settings_of(&key.0));
         let redo = self.publishing.requests.get(key).and_then(|request| request.redo.as_ref());
         let by_upkeep = redo.is_some() && redo == task.redo.as_ref();
-        let is_fit = self.status(&key.0, task) == Status::Success
+        let is_fit = self.is_publishable(&key.0)
+            && self.status(&key.0, task) == Status::Success
             && (by_upkeep || (settings.auto && (settings.unverified || self.state.layers(key).has_checks())));
         if redo.is_some() {
             let upkept = task.run.clone().filter(|_| by_upkeep);

@@ -23,8 +23,7 @@ impl Core {
     /// A dry run also gives what would be published.
     pub fn publish(&mut self, name: &Name, order: &Publish, by: &str) -> Result<(Ordered, Vec<Proposal>), Refusal> {
         let keys = self.named(name, &order.tasks)?;
-        let harness = &self.state.works[name].harness;
-        if harness.mode != Mode::Change || harness.recordings.is_some() {
+        if !self.is_publishable(name) {
             return Err(Refusal::Conflict(format!("`{name}` is a report or a replay, and has nothing to publish")));
         }
         let (mut ordered, mut proposals, mut queued) = (Ordered::default(), Vec::new(), Vec::new());
@@ -64,6 +63,12 @@ impl Core {
         }
         self.record_order(name, by, "publish", &queued);
         Ok((ordered, proposals))
+    }
+
+    /// Whether the campaign is neither a report nor a replay.
+    pub(super) fn is_publishable(&self, name: &Name) -> bool {
+        let harness = &self.state.works[name].harness;
+        harness.mode == Mode::Change && harness.recordings.is_none()
     }
 
     pub fn stop_publishing(&mut self, name: &Name, by: &str) -> Result<Ordered, Refusal> {
