@@ -142,3 +142,13 @@ fn a_replay_is_not_published_automatically() {
     });
     assert_eq!(pushes, [1, 0]);
 }
+
+#[test]
+fn a_push_that_is_under_way_keeps_its_branch() {
+    let mut core = lead(Stored::default(), json!({}));
+    let name = submit(&mut core, "c", 1, automatic("first"));
+    succeed(&mut core);
+    assert_eq!(core.next_jobs().len(), 1);
+    submit(&mut core, "c", 1, automatic("second"));
+    assert_eq!(first_task(&core, &name).pull_request.unwrap().branch, "first");
+}

@@ -147,9 +147,12 @@ impl Core {
         }
     }
 
-    /// The task's record, unless it is for another repository, or for another branch on which no request is open.
+    /// The task's record, unless it is for another repository, or for another branch on which no request is open or
+    /// being opened.
     pub(super) fn current_request(&self, key: &TaskKey) -> Option<&Request> {
-        let stands = |request: &&Request| request.open().is_some() || request.branch == self.branch_for(key);
+        let is_pushing = self.publisher.flights.get(key).is_some_and(|flight| flight.pushes);
+        let stands =
+            |request: &&Request| request.open().is_some() || is_pushing || request.branch == self.branch_for(key);
         let repo = digest(&self.state.tasks[key].repo.identity());
         self.publishing.requests.get(key).filter(|request| request.repo == repo).filter(stands)
     }
