@@ -29,6 +29,8 @@ use crate::{
 pub const REQUESTS: &str = "muster.coordinator";
 /// A task whose worker has been silent for this long goes to another.
 pub const ACK_WAIT: Duration = Duration::from_secs(15);
+/// How long a large request or answer is kept. Either side may be gone before it could delete one, so NATS does.
+const IN_TRANSIT: Duration = Duration::from_secs(600);
 const FORMAT_HEADER: &str = "Muster-Format";
 const BLOB_HEADER: &str = "Muster-Blob";
 const OLDEST_NATS: [u32; 3] = [2, 10, 23];
@@ -62,7 +64,7 @@ pub async fn persist<T, F: Future<Output = Result<T, Error>>>(attempt: impl Fn()
         match tokio::time::timeout_at(give_up, attempt()).await.map_err(Error::nats)? {
             Err(Error::Nats(error)) if Instant::now() + Duration::from_secs(1) < give_up => {
                 tracing::debug!(error, "NATS did not answer; trying again");
-                tokio::time::sleep(Duration::from_millis(200)).await;
+                tokio::time::sleep(Duration::from_millis(fastrand::u64(100..300))).await;
             }
             result => return result,
         }
@@ -77,6 +79,7 @@ pub struct Bus {
     runs: Stream,
     journal: Stream,
     blobs: ObjectStore,
+    transit: ObjectStore,
 }
 
 impl Bus {
@@ -102,20 +105,25 @@ impl Bus {
                 async move { jetstream.get_or_create_stream(config).await.map_err(Error::nats) }
             })
         };
-        let blobs = persist(|| async {
-            if let Ok(store) = jetstream.get_object_store("MUSTER_BLOBS").await {
-                return Ok(store);
-            }
-            let config = object_store::Config { bucket: "MUSTER_BLOBS".into(), num_replicas, ..Default::default() };
-            jetstream.create_object_store(config).await.map_err(Error::nats)
-        });
-        let (tasks, runs, journal, blobs) = tokio::try_join!(
+        let store = |bucket: &'static str, max_age: Option<Duration>| {
+            let (jetstream, max_age) = (&jetstream, max_age.unwrap_or_default());
+            persist(move || async move {
+                if let Ok(store) = jetstream.get_object_store(bucket).await {
+                    return Ok(store);
+                }
+                let config =
+                    object_store::Config { bucket: bucket.into(), max_age, num_replicas, ..Default::default() };
+                jetstream.create_object_store(config).await.map_err(Error::nats)
+            })
+        };
+        let (tasks, runs, journal, blobs, transit) = tokio::try_join!(
             stream("MUSTER_TASKS", "muster.tasks.>", RetentionPolicy::WorkQueue),
             stream("MUSTER_RUNS", "muster.runs.>", RetentionPolicy::Limits),
             stream("MUSTER_JOURNAL", "muster.journal", RetentionPolicy::Limits),
-            blobs,
+            store("MUSTER_BLOBS", None),
+            store("MUSTER_TRANSIT", Some(IN_TRANSIT)),
         )?;
-        Ok(Self { client, jetstream, tasks, runs, journal, blobs })
+        Ok(Self { client, jetstream, tasks, runs, journal, blobs, transit })
     }
 
     /// The one consumer that all workers share.
@@ -170,6 +178,10 @@ impl Bus {
         Ok(())
     }
 
+    fn store_of(&self, blob: &str) -> &ObjectStore {
+        if blob.starts_with(REQUESTS) { &self.transit } else { &self.blobs }
+    }
+
     /// The message for `value`. If that is too large for NATS, it points into the object store, under `owner`.
     pub async fn pack(&self, owner: &str, value: &impl Serialize) -> Result<(HeaderMap, Bytes), Error> {
         let json = serde_json::to_vec(value)?;
@@ -179,7 +191,8 @@ impl Bus {
             return Ok((headers, json.into()));
         }
         let name = format!("{owner}/{}", unique());
-        persist(|| async { self.blobs.put(name.as_str(), &mut json.as_slice()).await.map_err(Error::nats) }).await?;
+        persist(|| async { self.store_of(&name).put(name.as_str(), &mut json.as_slice()).await.map_err(Error::nats) })
+            .await?;
         headers.insert(BLOB_HEADER, name);
         Ok((headers, Bytes::new()))
     }
@@ -195,7 +208,13 @@ impl Bus {
         };
         let json = persist(|| async {
             let mut json = Vec::new();
-            self.blobs.get(name).await.map_err(Error::nats)?.read_to_end(&mut json).await.map_err(Error::nats)?;
+            self.store_of(name)
+                .get(name)
+                .await
+                .map_err(Error::nats)?
+                .read_to_end(&mut json)
+                .await
+                .map_err(Error::nats)?;
             Ok(json)
         });
         Ok(serde_json::from_slice(&json.await?)?)

@@ -1,6 +1,13 @@
 //! One fault at a time in a shared fleet.
 
-use muster_testkit::{Fleet, Model, Project, Reply, assert_has, process::Signal, server::free_port, wait_until};
+use futures::StreamExt;
+use muster_proto::{
+    bus::{Bus, REQUESTS},
+    message::GetWork,
+};
+use muster_testkit::{
+    Fleet, Model, Project, Reply, assert_has, fleet::Nats, process::Signal, server::free_port, wait_until,
+};
 use serde_json::json;
 
 use crate::use_agent;
@@ -161,4 +168,26 @@ fn a_cancelled_task_keeps_the_commit_that_it_fetched() {
     model.release();
     fleet.project.muster("retry c x").exits(0);
     assert_has(&fleet.project.patch("x"), " old\n+1\n+2\n");
+}
+
+#[test]
+fn a_large_request_that_is_repeated_is_stored_once_and_expires() {
+    let project = Project::default();
+    let nats = Nats::start(&project, free_port(), "");
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let bus = Bus::connect(&nats.url(), &Default::default(), None).await.unwrap();
+        let heard = bus.client.subscribe(REQUESTS).await.unwrap();
+        let question = GetWork { campaign: "c".parse().unwrap(), fingerprint: "x".repeat(1_000_000) };
+        tokio::select! {
+            answer = bus.ask(question) => panic!("nobody answers, yet {answer:?}"),
+            _ = heard.take(2).count() => {}
+        }
+        let jetstream = async_nats::jetstream::new(bus.client.clone());
+        let mut kept = Vec::new();
+        for name in ["OBJ_MUSTER_BLOBS", "OBJ_MUSTER_TRANSIT"] {
+            let info = jetstream.get_stream(name).await.unwrap().cached_info().clone();
+            kept.push((info.state.bytes / 1_000_000, info.config.max_age.as_secs()));
+        }
+        assert_eq!(kept, [(0, 0), (1, 600)]);
+    });
 }
