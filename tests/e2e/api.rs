@@ -86,6 +86,11 @@ fn tokens_have_names_and_rights() {
         .collect();
     assert_eq!(acts, ["ci submit", "admin paused", "admin resume", "admin cancel"]);
 
+    for (value, other) in [("ci", "ci"), ("the-admin-token", "admin")] {
+        fleet.project.env.insert("VIEW_TOKEN".into(), value.into());
+        let refusal = fleet.new_coordinator(free_port()).wait().exits(2).stderr;
+        assert_has(&refusal, &format!("`tokens.viewer`: has the same value as the token `{other}`"));
+    }
     fleet.project.env.remove("MUSTER_TOKEN");
     assert_has(&fleet.new_coordinator(free_port()).wait().exits(2).stderr, "does not start without a token");
 }

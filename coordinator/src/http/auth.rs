@@ -11,15 +11,16 @@ use axum::{
 use cookie::{Cookie, SameSite};
 use jiff::Timestamp;
 use muster_proto::{
-    config::{Config, Unset, secret},
+    config::{Config, secret},
     ids::{digest, unique},
-    spec::LARGEST_REQUEST,
+    spec::{Invalid, LARGEST_REQUEST},
 };
 use ring::hmac;
 use secrecy::{ExposeSecret, SecretString};
 use serde::Serialize;
 
 use super::{App, Failure};
+use crate::Error;
 
 const SESSION_SECONDS: i64 = 12 * 3600;
 
@@ -39,12 +40,15 @@ pub struct Session {
 pub struct Tokens(HashMap<String, Caller>);
 
 impl Tokens {
-    pub fn new(admin: SecretString, config: &Config) -> Result<Self, Unset> {
+    pub fn new(admin: SecretString, config: &Config) -> Result<Self, Error> {
         let mut tokens =
             HashMap::from([(digest(&admin.expose_secret()), Caller { name: "admin".into(), read_only: false })]);
         for (name, token) in &config.tokens {
             let caller = Caller { name: name.clone(), read_only: token.read_only };
-            tokens.insert(digest(&secret(&token.token_env)?.expose_secret()), caller);
+            if let Some(other) = tokens.insert(digest(&secret(&token.token_env)?.expose_secret()), caller) {
+                let problem = format!("has the same value as the token `{}`: give each its own", other.name);
+                return Err(Invalid::new(format!("tokens.{name}"), problem).into());
+            }
         }
         Ok(Self(tokens))
     }

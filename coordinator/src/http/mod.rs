@@ -21,13 +21,13 @@ use axum::{
     middleware,
     routing::get,
 };
-use muster_proto::{bus::Bus, config::Unset, spec::LARGEST_REQUEST};
+use muster_proto::{bus::Bus, spec::LARGEST_REQUEST};
 use secrecy::SecretString;
 use tokio::sync::watch;
 
 use self::{failure::Failure, openapi::Routes};
 use crate::{
-    Settings,
+    Error, Settings,
     core::{Core, Refusal},
     metrics,
     review::Desk,
@@ -65,7 +65,7 @@ impl App {
     }
 }
 
-pub fn router(coordinator: Handle, bus: Bus, settings: Arc<Settings>, token: SecretString) -> Result<Router, Unset> {
+pub fn router(coordinator: Handle, bus: Bus, settings: Arc<Settings>, token: SecretString) -> Result<Router, Error> {
     let mut api = Routes::default();
     campaigns::routes(&mut api);
     reviewing::routes(&mut api);
