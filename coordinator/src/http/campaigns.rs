@@ -13,6 +13,10 @@ use muster_proto::{
     message::Worker,
     spec::{Invalid, Spec},
 };
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout_at},
+};
 
 use super::{
     Answer, App, By, Failure, Text,
@@ -139,18 +143,23 @@ async fn delete(State(app): State<App>, by: By, Path(name): Path<Name>) -> Answe
 }
 
 async fn events(State(app): State<App>, Path(name): Path<Name>, Query(from): Query<Following>) -> Answer<Events> {
-    let deadline = tokio::time::Instant::now() + Duration::from_millis(from.wait_ms.min(30_000).into());
+    let deadline = Instant::now() + Duration::from_millis(from.wait_ms.min(30_000).into());
     let mut revision = app.coordinator.revision.clone();
     loop {
         revision.mark_unchanged();
         let name = name.clone();
         let events = app.answer(move |core| core.events(&name, from.after)).await?;
-        if !events.tasks.is_empty() || tokio::time::timeout_at(deadline, revision.changed()).await.is_err() {
+        if !events.tasks.is_empty() || !changes_before(deadline, &mut revision).await {
             return Ok(events);
         }
         // A busy fleet changes all the time; looking each time would slow it.
         tokio::time::sleep(Duration::from_millis(10)).await;
     }
+}
+
+async fn changes_before(deadline: Instant, revision: &mut watch::Receiver<Option<u64>>) -> bool {
+    // A time-out alone never ends a wait for what has happened already.
+    Instant::now() < deadline && timeout_at(deadline, revision.changed()).await.is_ok()
 }
 
 async fn pause(State(app): State<App>, by: By, Path(name): Path<Name>) -> Answer<Campaign> {
@@ -219,4 +228,19 @@ async fn log(State(app): State<App>, Path(id): Path<TaskId>, Query(which): Query
 
 async fn workers(State(app): State<App>) -> Answer<Vec<Worker>> {
     app.answer(|core| Ok(core.worker_views())).await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn changes_elsewhere_do_not_stretch_the_wait_for_events() {
+        let (changes, mut revision) = watch::channel(None);
+        for (seconds_left, goes_on) in [(60, true), (0, false)] {
+            changes.send_replace(Some(seconds_left));
+            let deadline = Instant::now() + Duration::from_secs(seconds_left);
+            assert_eq!(changes_before(deadline, &mut revision).await, goes_on);
+        }
+    }
 }
