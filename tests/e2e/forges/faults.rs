@@ -135,3 +135,28 @@ pub fn a_push_just_before_the_merge_is_not_merged(site: Site) {
     assert_has(&merger.wait().exits(1).stdout, "1 attention");
     assert_eq!(site.forge.request("api").state, "open");
 }
+
+#[test]
+fn a_strangers_review_neither_blocks_a_merge_nor_shows_as_an_approval() {
+    let eve = json!({"id": 2, "login": "eve", "username": "eve"});
+    let on_github = |state: &str| ("/reviews", json!([{"id": 1, "user": eve, "state": state}]));
+    let on_gitlab = [
+        ("/approvals", json!({"approved_by": [{"user": eve}]})),
+        ("/reviewers", json!([{"user": eve, "state": "requested_changes"}])),
+    ];
+    for (kind, reviews) in [(Kind::Github, ["APPROVED", "CHANGES_REQUESTED"].map(on_github)), (Kind::Gitlab, on_gitlab)]
+    {
+        let site = Site::on(kind);
+        site.repos(&["api"]);
+        site.run(json!({}));
+        site.muster("publish c", 0);
+        site.forge.check("api", "success", "");
+        for (path, review) in reviews {
+            let answer = (200, vec![], review.to_string().into_bytes());
+            site.forge
+                .interfere(move |request| request.path.contains(path).then(|| Interference::Answer(answer.clone())));
+            site.comes_to(&["review", "waits_for"], json!({"api": "none merge"}));
+        }
+        site.muster("merge c", 0);
+    }
+}

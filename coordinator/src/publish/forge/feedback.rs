@@ -117,7 +117,7 @@ impl Forge {
     }
 
     /// No, unless the forge says yes.
-    async fn may_write(&self, project: &str, user: &Account) -> Result<bool, Fault> {
+    pub(super) async fn may_write(&self, project: &str, user: &Account) -> Result<bool, Fault> {
         let path = match self.kind {
             ForgeKind::Gitlab => format!("members/all/{}", user.id),
             _ => format!("collaborators/{}/permission", encoded(user.name())),

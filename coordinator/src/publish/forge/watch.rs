@@ -122,29 +122,58 @@ impl Forge {
         self.pages(&format!("{}/reviews", self.at_request(project, number))).await
     }
 
+    /// Only people who may write count, since anyone can review a public repository's request.
     async fn reviewed(&self, project: &str, found: &Found) -> Result<Reviewed, Fault> {
-        let mut latest = BTreeMap::new();
-        if self.kind == ForgeKind::Gitlab {
-            let path = format!("{}/reviewers", self.at_request(project, found.number));
-            for reviewer in self.pages::<Value>(&path).await? {
-                if reviewer["state"] == "requested_changes" {
-                    return Ok(Reviewed::ChangesRequested);
+        let opinions = match self.kind {
+            ForgeKind::Gitlab => self.opinions_on_gitlab(project, found.number).await?,
+            _ => latest_opinions(&self.reviews(project, found.number).await?),
+        };
+        for word in [Reviewed::ChangesRequested, Reviewed::Approved] {
+            for opinion in opinions.iter().filter(|opinion| opinion.word == word) {
+                if opinion.is_official || self.may_write(project, &opinion.user).await? {
+                    return Ok(word);
                 }
             }
-            let approvals: Value = self.get(&format!("{}/approvals", self.at_request(project, found.number))).await?;
-            return Ok(if approvals["approved_by"].get(0).is_some() { Reviewed::Approved } else { Reviewed::None });
         }
-        for review in self.reviews(project, found.number).await? {
-            let word = match review.state.as_str() {
-                "DISMISSED" => Reviewed::None,
-                "APPROVED" | "CHANGES_REQUESTED" | "REQUEST_CHANGES" if review.dismissed => Reviewed::None,
-                "APPROVED" => Reviewed::Approved,
-                "CHANGES_REQUESTED" | "REQUEST_CHANGES" => Reviewed::ChangesRequested,
-                _ => continue,
-            };
-            latest.insert(review.user.map(|user| user.id), word);
-        }
-        let is_given = |word: &Reviewed| latest.values().any(|it| it == word);
-        Ok([Reviewed::ChangesRequested, Reviewed::Approved].into_iter().find(is_given).unwrap_or_default())
+        Ok(Reviewed::None)
     }
+
+    async fn opinions_on_gitlab(&self, project: &str, number: u64) -> Result<Vec<Opinion>, Fault> {
+        let request = self.at_request(project, number);
+        let reviewers: Vec<Value> = self.pages(&format!("{request}/reviewers")).await?;
+        let approvals: Value = self.get(&format!("{request}/approvals")).await?;
+        let opinion = |entry: &Value, word| {
+            Some(Opinion { user: Account::deserialize(&entry["user"]).ok()?, word, is_official: false })
+        };
+        let against = reviewers.iter().filter(|reviewer| reviewer["state"] == "requested_changes");
+        let in_favour = approvals["approved_by"].as_array().into_iter().flatten();
+        Ok((against.filter_map(|entry| opinion(entry, Reviewed::ChangesRequested)))
+            .chain(in_favour.filter_map(|entry| opinion(entry, Reviewed::Approved)))
+            .collect())
+    }
+}
+
+/// One person's last word on a request.
+struct Opinion {
+    user: Account,
+    word: Reviewed,
+    /// Gitea has marked a review of theirs as by someone who may write.
+    is_official: bool,
+}
+
+fn latest_opinions(reviews: &[Review]) -> Vec<Opinion> {
+    let mut latest = BTreeMap::new();
+    for review in reviews {
+        let word = match review.state.as_str() {
+            "DISMISSED" => Reviewed::None,
+            "APPROVED" | "CHANGES_REQUESTED" | "REQUEST_CHANGES" if review.dismissed => Reviewed::None,
+            "APPROVED" => Reviewed::Approved,
+            "CHANGES_REQUESTED" | "REQUEST_CHANGES" => Reviewed::ChangesRequested,
+            _ => continue,
+        };
+        let Some(user) = review.user.clone() else { continue };
+        let is_official = reviews.iter().any(|it| it.official && it.user.as_ref().is_some_and(|by| by.id == user.id));
+        latest.insert(user.id, Opinion { user, word, is_official });
+    }
+    latest.into_values().collect()
 }
