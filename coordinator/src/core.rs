@@ -180,6 +180,7 @@ impl Core {
             self.swept_at = self.now.uptime;
             self.sweep_runs();
             self.sweep_campaigns();
+            self.sweep_outbox();
         }
         self.grant();
         if std::mem::take(&mut self.reschedule) {

@@ -18,7 +18,7 @@ use crate::{
     campaigns::Others,
     core::{Core, Now},
     policy::admit,
-    state::Stored,
+    state::{Delivery, Stored},
 };
 
 fn lead(stored: Stored, models: Value) -> Core {
@@ -151,4 +151,25 @@ fn a_push_that_is_under_way_keeps_its_branch() {
     assert_eq!(core.next_jobs().len(), 1);
     submit(&mut core, "c", 1, automatic("second"));
     assert_eq!(first_task(&core, &name).pull_request.unwrap().branch, "first");
+}
+
+/// The coordinator that takes over from `core` at this many seconds from the start.
+fn successor(mut core: Core, seconds: u64) -> Core {
+    let mut stored = Stored::default();
+    stored.replay(core.take_batch(true));
+    let (mut core, uptime) = (lead(stored, json!({})), Duration::from_secs(seconds));
+    core.set_time(Now { wall: Timestamp::UNIX_EPOCH + uptime, uptime });
+    core.step();
+    core
+}
+
+#[test]
+fn deliveries_for_a_receiver_that_has_left_the_config_are_dropped_after_a_day() {
+    let mut core = lead(Stored::default(), json!({}));
+    let delivery = Delivery { receiver: "gone".into(), body: String::new(), attempts: 0, due: core.now.wall };
+    core.state.outbox.insert("id".into(), delivery);
+    for (seconds, left) in [(86_399, 1), (86_400, 0)] {
+        core = successor(core, seconds);
+        assert_eq!(core.state.outbox.len(), left);
+    }
 }

@@ -17,6 +17,7 @@ use crate::{
 
 /// With waits that double from a second up to an hour, this is about a day.
 const MOST_ATTEMPTS: u32 = 36;
+const DAY: Duration = Duration::from_secs(86_400);
 
 impl Core {
     pub fn announce_task(&mut self, event: &str, key: &TaskKey) {
@@ -33,6 +34,12 @@ impl Core {
             let body = json!({"id": id, "event": event, "at": due, "data": data(self)}).to_string();
             self.state.outbox.insert(id, Delivery { receiver: receiver.clone(), body, attempts: 0, due });
         }
+    }
+
+    /// A receiver that has left the config gets the same day to come back as one that is down.
+    pub fn sweep_outbox(&mut self) {
+        let receivers = &self.settings.config.webhooks;
+        self.state.outbox.retain(|it| receivers.contains_key(&it.receiver) || self.now.wall < it.due + DAY);
     }
 
     fn due_deliveries(&self, receiver: &str) -> Vec<(String, Delivery)> {
