@@ -62,7 +62,7 @@ pub async fn compare(global: &Global, Compare { files, model, sample, watch }: C
         spec.repos = first.repos.clone();
         share_cap(&mut spec.budget, &first.budget, pairs.len() as u64);
         // All are checked before any is paid for.
-        run::session_for_spec(global, &spec, &source, &spec.model).await?;
+        run::session_for_spec(global, &spec, &source).await?;
         let variant = match model {
             Some(model) => format!("{} {model}", file.display()),
             None => file.display().to_string(),

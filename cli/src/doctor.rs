@@ -10,13 +10,19 @@ use muster_proto::{
     model::Model,
     network::Network,
     repo::{Entry, Repo},
+    spec::Spec,
     text::counted,
     work::Layers,
 };
 use muster_worker::{Engine, Gateway, model::Client};
 use serde_json::json;
 
-use crate::{Exit, args::Global, input, local, nats, output, session};
+use crate::{
+    Exit,
+    args::Global,
+    input::{self, Source},
+    local, nats, output, session,
+};
 
 /// What was checked, and what was found.
 type Checks = Vec<(String, Result<String>)>;
@@ -28,6 +34,11 @@ pub async fn doctor(global: &Global, file: Option<&Path>, models: &[String]) -> 
     if let Some(servers) = &global.server {
         checks.push(("fleet".into(), fleet(servers).await));
     } else {
+        let loaded = file.map(|file| input::spec::load(file, models));
+        let models = match &loaded {
+            Some(Ok((spec, _))) => &spec.model,
+            _ => models,
+        };
         let config = input::config::with_models(global, models).await?;
         let engine = Engine::connect().await;
         let docker = engine.as_ref().map(|it| format!("{}, {} CPUs, {} MiB", it.version, it.cpus, it.memory >> 20));
@@ -38,8 +49,10 @@ pub async fn doctor(global: &Global, file: Option<&Path>, models: &[String]) -> 
         for (name, settings) in &config.models {
             checks.push((format!("model {name}"), model(name, settings, &config.network).await));
         }
-        if let Some(file) = file {
-            campaign(file, config, models, engine.ok(), &mut checks).await;
+        match loaded {
+            Some(Ok((spec, source))) => campaign(&spec, &source, config, engine.ok(), &mut checks).await,
+            Some(Err(error)) => checks.push(("campaign".into(), Err(error))),
+            None => {}
         }
     }
     let good = checks.iter().all(|(_, result)| result.is_ok());
@@ -112,11 +125,7 @@ async fn model(name: &str, settings: &Model, network: &Network) -> Result<String
     Ok(format!("answers, {}", if settings.usd_per_mtok.is_some() { "has a price" } else { "but has no price" }))
 }
 
-async fn campaign(file: &Path, config: Config, models: &[String], engine: Option<Engine>, checks: &mut Checks) {
-    let (spec, source) = match input::spec::load(file, models) {
-        Ok(loaded) => loaded,
-        Err(error) => return checks.push(("campaign".into(), Err(error))),
-    };
+async fn campaign(spec: &Spec, source: &Source, config: Config, engine: Option<Engine>, checks: &mut Checks) {
     if let Some(Entry(repo)) = spec.repos.iter().find(|entry| !entry.0.is_local() && !entry.0.is_query()) {
         checks.push((format!("git fetch of {repo}"), fetch(&config, repo).await));
     }
@@ -127,7 +136,7 @@ async fn campaign(file: &Path, config: Config, models: &[String], engine: Option
             Ok(muster_worker::ast_grep().map_or(absent.into(), |path| path.display().to_string())),
         ));
     }
-    let admitted = admit(&spec, &Settings { config, mode: Mode::Local }).map_err(|invalid| source.invalid(&invalid));
+    let admitted = admit(spec, &Settings { config, mode: Mode::Local }).map_err(|invalid| source.invalid(&invalid));
     checks.push(("campaign".into(), admitted.map(|admitted| counted(admitted.repos.len(), "task"))));
     if let (Some(engine), Ok(work)) = (engine, spec.work()) {
         let forms = work.forms(&spec.repos[0].0).map(Layers::resolve);

@@ -40,7 +40,7 @@ pub async fn run(global: &Global, Run { file, repos, limit, model, watch }: Run)
     if !asks_a_forge {
         narrow(&mut spec)?;
     }
-    let session = session_for_spec(global, &spec, &source, &model).await?;
+    let session = session_for_spec(global, &spec, &source).await?;
     let submit = async |api: &Api| {
         let located = |error| source.locate(error);
         let mut spec = spec.clone();
@@ -59,10 +59,10 @@ pub async fn run(global: &Global, Run { file, repos, limit, model, watch }: Run)
     Ok(start_and_follow(global, &session, &spec.name, &watch, submit, finish).await?.unwrap_or(Exit::Good))
 }
 
-/// Checks a spec as far as this machine can. In local mode, `models` are added to the config.
-pub async fn session_for_spec(global: &Global, spec: &Spec, source: &Source, models: &[String]) -> Result<Session> {
+/// Checks a spec as far as this machine can. In local mode, its models are added to the config.
+pub async fn session_for_spec(global: &Global, spec: &Spec, source: &Source) -> Result<Session> {
     spec.work().map_err(|invalid| source.invalid(&invalid))?;
-    let session = Session::with_models(global, models).await?;
+    let session = Session::with_models(global, &spec.model).await?;
     if let Session::Local(config) = &session {
         let settings = Settings { config: Config::clone(config), mode: Mode::Local };
         let admitted = admit(spec, &settings).map_err(|invalid| source.invalid(&invalid))?;

@@ -49,7 +49,7 @@ pub async fn run(global: &Global, spec: &mut Spec, source: &Source, drawn: &[Rep
         note(format!("{}: a sample of {}", spec.name, counted(drawn.len(), "task")));
         Ok(())
     };
-    let session = run::session_for_spec(global, spec, source, &spec.model).await?;
+    let session = run::session_for_spec(global, spec, source).await?;
     let ended = run::start_and_follow(global, &session, &spec.name, watch, submit, |_, summary| Ok(summary)).await?;
     let Summary { campaign, tasks: all, workers, .. } = ended.context("the sample did not end")?;
     let ids: Vec<TaskId> = drawn.iter().map(|repo| TaskId::of(&spec.name, repo)).collect();

@@ -1,6 +1,6 @@
 //! Quotes and variants, from a random sample.
 
-use muster_testkit::{Api, Model, Project, Reply, assert_has};
+use muster_testkit::{Api, Model, Project, Reply, assert_has, model::KEY, server::Recorder};
 use serde_json::{Value, json};
 
 use crate::use_agent;
@@ -66,4 +66,21 @@ fn variants_run_on_one_sample_under_one_cap_and_the_campaign_reuses_the_winners_
     project.muster("run campaign.yaml --model strong").exits(0);
     assert_eq!(model.count(), 5 + 20);
     assert_has(&project.muster("plan campaign.yaml --sample 5 --model strong").exits(2).stderr, "past a sample");
+}
+
+#[test]
+fn every_command_takes_a_providers_model_from_the_campaign_file() {
+    let (mut project, model) = (Project::with_repos(["x"]), Model::playing([Reply::shell("echo new > a")]));
+    let prices = Recorder::start(|_, _| (200, vec![], "{}".into()));
+    project.env.extend([
+        ("MUSTER_PRICE_LIST_URL".into(), prices.server.url()),
+        ("DEEPSEEK_BASE_URL".into(), model.server.url() + "/v1"),
+        ("DEEPSEEK_API_KEY".into(), KEY.into()),
+    ]);
+    project.campaign(json!({"instruction": "Make `a` say new.", "model": "deepseek/m", "verify": "grep new a"}));
+    assert_has(&project.muster("doctor").stdout, "ok    campaign: 1 task");
+    for command in ["plan", "run", "compare --sample 1 campaign.yaml"] {
+        project.muster(&format!("{command} campaign.yaml")).exits(0);
+    }
+    assert_eq!(project.task("x")["model"], "deepseek/m");
 }

@@ -25,7 +25,7 @@ const MOST_PROBLEMS: usize = 20;
 pub async fn plan(global: &Global, Planning { file, model, sample, watch }: Planning) -> Result<Exit> {
     let (mut spec, source) = input::spec::load(&file, &model)?;
     spec.work().map_err(|invalid| source.invalid(&invalid))?;
-    let session = Session::with_models(global, &model).await?;
+    let session = Session::with_models(global, &spec.model).await?;
     let planned = session.run(None, async |api| ask(api, &spec, forge::Planning { access: true }).await).await;
     let plan = planned.map_err(|error| source.locate(error))?;
     spec.repos = plan.repos.iter().cloned().map(Entry).collect();
