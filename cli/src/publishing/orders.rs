@@ -10,7 +10,6 @@ use muster_proto::{
 };
 use serde::Serialize;
 use serde_json::json;
-use tokio_util::sync::CancellationToken;
 
 use super::{
     Target,
@@ -109,15 +108,15 @@ pub async fn give(global: &Global, target: &Target, verb: Verb, order: &impl Ser
 }
 
 pub async fn upkeep(global: &Global, name: &Name, which: &Chosen, watch: &Watch) -> Result<Exit> {
-    let ordered = RefCell::new(Ordered::default());
+    let (ordered, session) = (RefCell::new(Ordered::default()), run::session_for_campaign(global, name).await?);
+    let stop = signals::stop_token()?;
     let start = async |api: &Api| {
         *ordered.borrow_mut() = send(api, name, Verb::Upkeep, which).await?;
         if watch.detach {
             return Ok(());
         }
-        wait(api, name, &CancellationToken::new(), |busy| busy.other).await.map(drop)
+        wait(api, name, &stop, |busy| busy.other).await.map(drop)
     };
-    let session = run::session_for_campaign(global, name).await?;
     let finish = |_: &_, summary: Summary| Ok(run::exit_for(&summary.campaign));
     match run::start_and_follow(global, &session, name, watch, start, finish).await? {
         None => return Ok(Exit::Good),
@@ -125,7 +124,9 @@ pub async fn upkeep(global: &Global, name: &Name, which: &Chosen, watch: &Watch)
         Some(_) => {}
     }
     let ordered = ordered.into_inner();
-    session.run(None, async |api| conclude(global, api, name, Verb::Upkeep, &ordered).await).await
+    let exit = session.run(None, async |api| conclude(global, api, name, Verb::Upkeep, &ordered).await).await?;
+    // A request that was not yet looked at shows no sign of that.
+    Ok(exit.max(Exit::good_if(!stop.is_cancelled())))
 }
 
 async fn send(api: &Api, name: &Name, verb: Verb, order: &impl Serialize) -> Result<Ordered> {

@@ -1,6 +1,11 @@
 //! Keeping open requests mergeable.
 
-use muster_testkit::{Model, Reply, assert_has, forge::Kind, wait_until};
+use muster_testkit::{
+    Model, Reply, assert_has,
+    forge::{Interference, Kind},
+    process::Signal,
+    wait_until,
+};
 use serde_json::json;
 
 use super::{Site, fleet, pulls, requests};
@@ -113,4 +118,19 @@ fn a_fleet_keeps_up_by_itself_and_pushes_nothing_that_fails_on_the_new_base() {
     forge.push("web", "main", "rm broken; echo new > a");
     let needless = "the task is now skipped (no_change), so the request can be closed";
     wait_until("it is needless", || pulls(&fleet.project.live_tasks(), &["detail"])["web"] == needless);
+}
+
+#[test]
+fn ctrl_c_ends_an_upkeep_that_waits_for_the_forge() {
+    let site = Site::on(Kind::Github);
+    site.repos(&["api"]);
+    site.run(json!({}));
+    site.muster("publish c", 0);
+    let before = site.forge.seen().len();
+    site.forge.interfere(|_| Some(Interference::Swallow));
+    let mut upkeep = site.project.start("upkeep c");
+    wait_until("the forge is asked", || site.forge.seen().len() > before);
+    upkeep.signal(Signal::INT);
+    wait_until("it has ended", || !upkeep.is_running());
+    assert_has(&upkeep.wait().exits(1).stderr, "1 still to go.");
 }
