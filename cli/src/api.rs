@@ -9,7 +9,7 @@ use anyhow::{Result, bail};
 use muster_proto::{
     api::{self, Affected, Campaign, Page, Problem, Task, TaskQuery, WhichRun},
     event::Record,
-    ids::{Name, RunId},
+    ids::{Name, RunId, unique},
     message::Worker,
     spec::Invalid,
 };
@@ -66,7 +66,8 @@ impl Api {
         if self.is_local { format!("{page}#token={}", self.token.expose_secret()) } else { page }
     }
 
-    /// Rides out a coordinator's restart, and finds the one that leads.
+    /// Rides out a coordinator's restart, and finds the one that leads. The key lets it tell an order that it has
+    /// carried out already, and whose answer was lost.
     async fn send(
         &self,
         method: Method,
@@ -74,10 +75,12 @@ impl Api {
         finish: impl Fn(RequestBuilder) -> RequestBuilder,
     ) -> Result<Vec<u8>> {
         let (began, mut pause, mut said) = (Instant::now(), Duration::from_millis(2), false);
+        let key = unique();
         loop {
             let (server, _) = self.address();
-            let request =
-                self.http.request(method.clone(), format!("{server}{path}")).bearer_auth(self.token.expose_secret());
+            let request = (self.http.request(method.clone(), format!("{server}{path}")))
+                .bearer_auth(self.token.expose_secret())
+                .header(api::IDEMPOTENCY_KEY, &key);
             let exchange = async {
                 let response = finish(request).send().await?;
                 reqwest::Result::Ok((response.status(), response.bytes().await?))

@@ -181,6 +181,7 @@ impl Core {
             self.sweep_runs();
             self.sweep_campaigns();
             self.sweep_outbox();
+            self.sweep_receipts();
         }
         self.grant();
         if std::mem::take(&mut self.reschedule) {

@@ -12,6 +12,7 @@ mod http;
 mod learn;
 mod ledger;
 mod metrics;
+mod once;
 mod pages;
 mod permits;
 mod policy;

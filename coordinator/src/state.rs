@@ -41,6 +41,8 @@ tables! {
         trash: String => Timestamp,
         /// By the id of a session on the pages: when it would have ended by itself.
         signed_out: String => Timestamp,
+        /// By the key that the order came with.
+        receipts: String => Receipt,
     }
 }
 
@@ -166,6 +168,13 @@ pub struct Delivery {
     pub body: String,
     pub attempts: u32,
     pub due: Timestamp,
+}
+
+/// The answer to an order that was carried out, as JSON.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Receipt {
+    pub at: Timestamp,
+    pub answer: String,
 }
 
 /// One entry of the journal. An empty one renews the leader's lease.

@@ -154,7 +154,7 @@ fn a_push_that_is_under_way_keeps_its_branch() {
 }
 
 /// The coordinator that takes over from `core` at this many seconds from the start.
-fn successor(mut core: Core, seconds: u64) -> Core {
+fn successor(core: &mut Core, seconds: u64) -> Core {
     let mut stored = Stored::default();
     stored.replay(core.take_batch(true));
     let (mut core, uptime) = (lead(stored, json!({})), Duration::from_secs(seconds));
@@ -169,7 +169,17 @@ fn deliveries_for_a_receiver_that_has_left_the_config_are_dropped_after_a_day() 
     let delivery = Delivery { receiver: "gone".into(), body: String::new(), attempts: 0, due: core.now.wall };
     core.state.outbox.insert("id".into(), delivery);
     for (seconds, left) in [(86_399, 1), (86_400, 0)] {
-        core = successor(core, seconds);
+        core = successor(&mut core, seconds);
         assert_eq!(core.state.outbox.len(), left);
     }
+}
+
+#[test]
+fn an_order_is_known_again_for_an_hour_by_whoever_leads() {
+    let mut core = lead(Stored::default(), json!({}));
+    let answers = [0, 3599, 3600].map(|seconds| {
+        core = successor(&mut core, seconds);
+        core.once(Some("key".into()), |_| Ok(seconds)).unwrap()
+    });
+    assert_eq!(answers, [0, 0, 3600]);
 }

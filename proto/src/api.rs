@@ -145,6 +145,9 @@ pub struct Task {
     pub pull_request: Option<Pull>,
 }
 
+/// The header that is the same in each attempt at one order.
+pub const IDEMPOTENCY_KEY: &str = "idempotency-key";
+
 pub const PATCH: &str = "change.patch";
 pub const EVENTS: &str = "events.jsonl";
 

@@ -1,7 +1,9 @@
 //! A shared fleet, through its HTTP API.
 
+use std::process::Command;
+
 use muster_testkit::{
-    BUSYBOX, Fleet, Model, Project, Reply, assert_has,
+    BUSYBOX, Fleet, Model, Process, Project, Reply, assert_has,
     fleet::Nats,
     server::{Recorder, free_port},
     wait_until,
@@ -93,6 +95,25 @@ fn tokens_have_names_and_rights() {
     }
     fleet.project.env.remove("MUSTER_TOKEN");
     assert_has(&fleet.new_coordinator(free_port()).wait().exits(2).stderr, "does not start without a token");
+}
+
+#[test]
+fn an_order_whose_answer_was_lost_is_carried_out_once() {
+    let mut fleet = fleet_without_workers("");
+    fleet.api("POST", "/v1/campaigns", Some(&spec("c", remote_repos(2))));
+    let coordinator = fleet.project.env["MUSTER_SERVER"].clone();
+    let proxy = Recorder::start(move |request, earlier| {
+        let mut curl = Command::new("curl");
+        curl.args(["-s", "--noproxy", "*", "--data-binary", &request.body, &format!("{coordinator}{}", request.path)]);
+        for name in ["authorization", "content-type", "idempotency-key"] {
+            curl.args(["-H", &format!("{name}: {}", request.header(name))]);
+        }
+        let answer = Process::start(&mut curl).wait().stdout;
+        if earlier == 0 { (502, vec![], vec![]) } else { (200, vec![], answer.into()) }
+    });
+    fleet.project.env.insert("MUSTER_SERVER".into(), proxy.server.url());
+    let cancel = || fleet.project.muster("cancel c --json").exits(0).json();
+    assert_eq!(([cancel(), cancel()], proxy.seen().len()), ([json!({"tasks": 2}), json!({"tasks": 0})], 3));
 }
 
 #[test]

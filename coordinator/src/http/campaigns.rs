@@ -19,8 +19,8 @@ use tokio::{
 };
 
 use super::{
-    Answer, App, By, Failure, Text,
-    extract::{Body, Path, Query},
+    Answer, App, Failure, Text,
+    extract::{Body, Path, Query, Sender},
     openapi::Routes,
 };
 use crate::{
@@ -101,24 +101,24 @@ impl App {
 
 async fn submit(
     State(app): State<App>,
-    by: By,
+    by: Sender,
     Query(how): Query<Submitting>,
     Body(spec): Body<Spec>,
 ) -> Answer<Submitted> {
     let name = spec.name.clone();
     let admitted = Admitted { fresh: how.fresh, ..app.admit(spec).await? };
     let others = if how.partial { Others::KeepResults } else { Others::Drop };
-    app.answer(move |core| core.submit(&name, admitted, others, &by.name)).await
+    app.once(by, move |core, by| core.submit(&name, admitted, others, by)).await
 }
 
-async fn add_task(State(app): State<App>, by: By, Body(NewTask { repo, mut spec }): Body<NewTask>) -> Answer<Task> {
+async fn add_task(State(app): State<App>, by: Sender, Body(NewTask { repo, mut spec }): Body<NewTask>) -> Answer<Task> {
     Invalid::unless(spec.repos.is_empty(), "spec.repos", "must be empty: the task's repository is `repo`")?;
     Invalid::unless(!repo.0.is_query(), "repo", "must be one repository, not a query")?;
     let (name, id) = (spec.name.clone(), TaskId::of(&spec.name, &repo.0));
     spec.repos.push(repo);
     let admitted = app.admit(spec).await?;
-    app.answer(move |core| {
-        core.submit(&name, admitted, Others::Keep, &by.name)?;
+    app.once(by, move |core, by| {
+        core.submit(&name, admitted, Others::Keep, by)?;
         Ok(core.task_view(core.task_key(&id)?))
     })
     .await
@@ -132,11 +132,11 @@ async fn campaign(State(app): State<App>, Path(name): Path<Name>) -> Answer<Camp
     app.answer(move |core| core.campaign_view(&name)).await
 }
 
-async fn delete(State(app): State<App>, by: By, Path(name): Path<Name>) -> Answer<Affected> {
-    app.answer(move |core| {
+async fn delete(State(app): State<App>, by: Sender, Path(name): Path<Name>) -> Answer<Affected> {
+    app.once(by, move |core, by| {
         let tasks = core.campaign_view(&name)?.tasks;
         core.delete(&name)?;
-        tracing::info!(campaign = %name, by = by.name, "deleted");
+        tracing::info!(campaign = %name, by, "deleted");
         Ok(Affected { tasks })
     })
     .await
@@ -162,39 +162,39 @@ async fn changes_before(deadline: Instant, revision: &mut watch::Receiver<Option
     Instant::now() < deadline && timeout_at(deadline, revision.changed()).await.is_ok()
 }
 
-async fn pause(State(app): State<App>, by: By, Path(name): Path<Name>) -> Answer<Campaign> {
-    app.answer(move |core| core.pause_by(&name, &by.name).and_then(|()| core.campaign_view(&name))).await
+async fn pause(State(app): State<App>, by: Sender, Path(name): Path<Name>) -> Answer<Campaign> {
+    app.once(by, move |core, by| core.pause_by(&name, by).and_then(|()| core.campaign_view(&name))).await
 }
 
-async fn resume(State(app): State<App>, by: By, Path(name): Path<Name>) -> Answer<Campaign> {
-    app.answer(move |core| core.resume(&name, &by.name).and_then(|()| core.campaign_view(&name))).await
+async fn resume(State(app): State<App>, by: Sender, Path(name): Path<Name>) -> Answer<Campaign> {
+    app.once(by, move |core, by| core.resume(&name, by).and_then(|()| core.campaign_view(&name))).await
 }
 
 async fn cancel(
     State(app): State<App>,
-    by: By,
+    by: Sender,
     Path(name): Path<Name>,
     Body(which): Body<Selection>,
 ) -> Answer<Affected> {
-    app.answer(move |core| Ok(Affected { tasks: core.cancel(&name, &which, &by.name)? })).await
+    app.once(by, move |core, by| Ok(Affected { tasks: core.cancel(&name, &which, by)? })).await
 }
 
 async fn retry(
     State(app): State<App>,
-    by: By,
+    by: Sender,
     Path(name): Path<Name>,
     Body(which): Body<Selection>,
 ) -> Answer<Affected> {
-    app.answer(move |core| Ok(Affected { tasks: core.retry(&name, &which, &by.name)? })).await
+    app.once(by, move |core, by| Ok(Affected { tasks: core.retry(&name, &which, by)? })).await
 }
 
 async fn approve(
     State(app): State<App>,
-    by: By,
+    by: Sender,
     Path(name): Path<Name>,
     Body(approval): Body<Approval>,
 ) -> Answer<Affected> {
-    app.answer(move |core| Ok(Affected { tasks: core.approve(&name, approval, &by.name)? })).await
+    app.once(by, move |core, by| Ok(Affected { tasks: core.approve(&name, approval, by)? })).await
 }
 
 async fn junit(State(app): State<App>, Path(name): Path<Name>) -> Text {

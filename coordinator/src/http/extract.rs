@@ -1,12 +1,13 @@
-//! Axum's extractors, with their refusals in the API's own shape.
+//! What handlers take from a request. Refusals are in the API's own shape.
 
 use axum::{
     extract::{FromRequest, FromRequestParts, Request},
-    http::request::Parts,
+    http::{StatusCode, request::Parts},
 };
+use muster_proto::{api::IDEMPOTENCY_KEY, ids::digest};
 use serde::de::DeserializeOwned;
 
-use super::Failure;
+use super::{Failure, auth::Caller};
 
 macro_rules! from_body {
     ($($name:ident: $inner:ident),*) => {$(
@@ -39,3 +40,19 @@ macro_rules! from_parts {
 }
 
 from_parts!(Path, Query);
+
+/// Who gives an order, and what it is known by if it comes again.
+pub struct Sender {
+    pub name: String,
+    pub key: Option<String>,
+}
+
+impl<S: Send + Sync> FromRequestParts<S> for Sender {
+    type Rejection = Failure;
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Failure> {
+        let unknown = || Failure::new(StatusCode::UNAUTHORIZED, "the token is missing");
+        let name = parts.extensions.get::<Caller>().ok_or_else(unknown)?.name.clone();
+        let key = parts.headers.get(IDEMPOTENCY_KEY).map(|key| digest(&(&name, parts.uri.path(), key.as_bytes())));
+        Ok(Self { name, key })
+    }
+}

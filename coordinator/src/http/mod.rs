@@ -23,9 +23,10 @@ use axum::{
 };
 use muster_proto::{bus::Bus, spec::LARGEST_REQUEST};
 use secrecy::SecretString;
+use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::watch;
 
-use self::{failure::Failure, openapi::Routes};
+use self::{extract::Sender, failure::Failure, openapi::Routes};
 use crate::{
     Error, Settings,
     core::{Core, Refusal},
@@ -62,6 +63,15 @@ impl App {
         job: impl FnOnce(&mut Core) -> Result<T, Refusal> + Send + 'static,
     ) -> Answer<T> {
         self.ask(job).await.map(Json)
+    }
+
+    /// `order` gets the sender's name.
+    async fn once<T: Serialize + DeserializeOwned + Send + 'static>(
+        &self,
+        Sender { name, key }: Sender,
+        order: impl FnOnce(&mut Core, &str) -> Result<T, Refusal> + Send + 'static,
+    ) -> Answer<T> {
+        self.answer(move |core| core.once(key, |core| order(core, &name))).await
     }
 }
 

@@ -19,8 +19,8 @@ use muster_proto::{
 use tokio::time::timeout;
 
 use super::{
-    Answer, App, By, Failure,
-    extract::{Body, Path, Query},
+    Answer, App, Failure,
+    extract::{Body, Path, Query, Sender},
     openapi::Routes,
 };
 use crate::publish;
@@ -83,30 +83,48 @@ async fn plan(State(app): State<App>, Query(how): Query<Planning>, Body(mut spec
 
 async fn publish(
     State(app): State<App>,
-    by: By,
+    by: Sender,
     Path(name): Path<Name>,
     Body(order): Body<Publish>,
 ) -> Answer<Ordered> {
+    if !order.dry_run {
+        return app.once(by, move |core, by| Ok(core.publish(&name, &order, by)?.0)).await;
+    }
     let (ordered, proposals) = app.ask(move |core| core.publish(&name, &order, &by.name)).await?;
     // Off the coordinator's own task, since many bodies take a while.
     let previews = tokio::task::spawn_blocking(move || proposals.iter().map(|it| it.preview()).collect());
     Ok(Json(Ordered { previews: previews.await?, ..ordered }))
 }
 
-async fn stop_publishing(State(app): State<App>, by: By, Path(name): Path<Name>) -> Answer<Ordered> {
-    app.answer(move |core| core.stop_publishing(&name, &by.name)).await
+async fn stop_publishing(State(app): State<App>, by: Sender, Path(name): Path<Name>) -> Answer<Ordered> {
+    app.once(by, move |core, by| core.stop_publishing(&name, by)).await
 }
 
-async fn merge(State(app): State<App>, by: By, Path(name): Path<Name>, Body(order): Body<Merge>) -> Answer<Ordered> {
-    app.answer(move |core| core.merge(&name, order, &by.name)).await
+async fn merge(
+    State(app): State<App>,
+    by: Sender,
+    Path(name): Path<Name>,
+    Body(order): Body<Merge>,
+) -> Answer<Ordered> {
+    app.once(by, move |core, by| core.merge(&name, order, by)).await
 }
 
-async fn close(State(app): State<App>, by: By, Path(name): Path<Name>, Body(order): Body<Close>) -> Answer<Ordered> {
-    app.answer(move |core| core.close(&name, order, &by.name)).await
+async fn close(
+    State(app): State<App>,
+    by: Sender,
+    Path(name): Path<Name>,
+    Body(order): Body<Close>,
+) -> Answer<Ordered> {
+    app.once(by, move |core, by| core.close(&name, order, by)).await
 }
 
-async fn upkeep(State(app): State<App>, by: By, Path(name): Path<Name>, Body(which): Body<Chosen>) -> Answer<Ordered> {
-    app.answer(move |core| core.upkeep(&name, which, &by.name)).await
+async fn upkeep(
+    State(app): State<App>,
+    by: Sender,
+    Path(name): Path<Name>,
+    Body(which): Body<Chosen>,
+) -> Answer<Ordered> {
+    app.once(by, move |core, by| core.upkeep(&name, which, by)).await
 }
 
 async fn refresh(State(app): State<App>, Path(name): Path<Name>, Body(which): Body<Chosen>) -> Answer<Ordered> {
