@@ -3,6 +3,7 @@
 use std::{
     fs::{self, File, TryLockError},
     io,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     time::{Duration, SystemTime},
 };
@@ -15,7 +16,7 @@ use muster_proto::{
 };
 
 use crate::{
-    Credential, Error, Snapshot, archives,
+    Credential, Error, Snapshot, dot_git,
     fetch::{Source, fetched_commits},
     local::{self, Local},
     route::Route,
@@ -46,7 +47,7 @@ impl Cache {
         let in_use = lock(&entry.with_extension("use"), File::try_lock_shared).await?;
         in_use.set_modified(SystemTime::now())?;
         let _writing = lock(&entry.with_extension("write"), File::try_lock).await?;
-        let commit = match pinned.filter(|commit| entry.join(commit).is_dir()) {
+        let commit = match pinned.filter(|commit| dot_git::folder(&entry, commit).is_dir()) {
             Some(commit) => commit.to_owned(),
             None => self.store(&entry, repo, pinned).await?,
         };
@@ -57,7 +58,7 @@ impl Cache {
         let (repository, name) = (entry.join("git"), repo.git_ref.as_deref());
         initialise(&repository)?;
         if let Some(Local { objects, commit }) = local::find(&repo.url, pinned.or(name).unwrap_or("HEAD")).await
-            && archives::make(entry, &commit, Some(&objects)).await.is_ok()
+            && dot_git::make(entry, &commit, Some(&objects)).await.is_ok()
         {
             return Ok(commit);
         }
@@ -65,7 +66,7 @@ impl Cache {
         let credential = self.credentials.iter().find(under);
         let source = Source { route: &self.route, credential, repository: &repository, url: &repo.url };
         let commit = source.commit(name, pinned, &fetched_commits(&repository)).await?;
-        archives::make(entry, &commit, None).await?;
+        dot_git::make(entry, &commit, None).await?;
         Ok(commit)
     }
 
@@ -74,7 +75,9 @@ impl Cache {
         let mut entries = Vec::new();
         for entry in fs::read_dir(&self.root)?.flatten().map(|entry| entry.path()).filter(|path| path.is_dir()) {
             let files = walkdir::WalkDir::new(&entry).into_iter().flatten();
-            let size: u64 = files.filter_map(|file| file.metadata().ok()).map(|meta| meta.len()).sum();
+            // A pack has a name in each folder that uses it.
+            let share = |meta: fs::Metadata| meta.len() / meta.nlink().max(1);
+            let size: u64 = files.filter_map(|file| file.metadata().ok()).map(share).sum();
             let used = fs::metadata(entry.with_extension("use")).and_then(|meta| meta.modified()).ok();
             entries.push((used, size, entry));
         }

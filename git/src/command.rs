@@ -35,7 +35,7 @@ impl Git {
         for name in REPOSITORY_VARIABLES {
             command.env_remove(name);
         }
-        command.current_dir(folder).env("LC_ALL", "C");
+        command.current_dir(folder).env("LC_ALL", "C").stdout(Stdio::piped());
         command.args(["-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false", verb]);
         Self { command, verb: verb.to_owned(), input: Vec::new(), strict: false }
     }
@@ -71,13 +71,18 @@ impl Git {
         self
     }
 
+    pub fn output_to(mut self, pipe: io::PipeWriter) -> Self {
+        self.command.stdout(pipe);
+        self
+    }
+
     pub fn input(self, input: impl Into<Vec<u8>>) -> Self {
         Self { input: input.into(), ..self }
     }
 
     pub async fn run(mut self) -> Result<Vec<u8>, Error> {
         // In its own process group, so that Ctrl-C reaches Muster alone and ssh can be ended with git.
-        self.command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        self.command.process_group(0).stdin(Stdio::piped()).stderr(Stdio::piped());
         let spawned = self.command.spawn();
         let mut child = spawned.map_err(|error| io::Error::new(error.kind(), format!("git did not start: {error}")))?;
         let mut group = Group(child.id().and_then(|id| Pid::from_raw(id as i32)));

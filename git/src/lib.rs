@@ -4,11 +4,11 @@
 //! runs in a bare repository of Muster's own with no configuration, so no hook, filter or driver can be named.
 
 mod apply;
-mod archives;
 mod bench;
 mod cache;
 mod command;
 mod commit;
+mod dot_git;
 mod fetch;
 mod local;
 mod patch;

@@ -2,14 +2,14 @@
 
 use std::{
     fs::{self, File},
-    io,
+    io::{self, BufWriter, PipeWriter, Write},
     path::{Path, PathBuf},
 };
 
 use muster_proto::status::Reason;
 use tempfile::TempDir;
 
-use crate::{Error, Patch, archives::bundle, command::Git};
+use crate::{Error, Patch, command::Git, dot_git};
 
 /// While this lives, the cache keeps the repository.
 pub struct Snapshot {
@@ -18,9 +18,12 @@ pub struct Snapshot {
     _in_use: File,
 }
 
-/// Tar archives that, unpacked in order, give a working tree and a throw-away `.git`.
+/// A working tree and a throw-away `.git`, yet to be written.
 pub struct Checkout {
-    pub archives: Vec<PathBuf>,
+    /// `git archive`, for the tree.
+    archive: Git,
+    /// Laid over each other, these are the `.git`.
+    dot_gits: Vec<PathBuf>,
     _scratch: Option<Scratch>,
 }
 
@@ -36,7 +39,7 @@ impl Snapshot {
     }
 
     fn folder(&self) -> PathBuf {
-        self.entry.join(&self.commit)
+        dot_git::folder(&self.entry, &self.commit)
     }
 
     /// Those of `paths` that the commit has.
@@ -48,7 +51,8 @@ impl Snapshot {
 
     /// What a plain clone of the commit holds.
     pub fn checkout(&self) -> Checkout {
-        Checkout { archives: vec![self.folder().join("tree.tar"), self.folder().join("git.tar")], _scratch: None }
+        let archive = Git::isolated(&self.entry.join("git"), "archive").args([&self.commit]);
+        Checkout { archive, dot_gits: vec![self.folder()], _scratch: None }
     }
 
     /// The same after `git apply --index`, made from the patch's text alone.
@@ -57,15 +61,13 @@ impl Snapshot {
             return Ok(self.checkout());
         }
         let scratch = self.scratch()?;
-        let (tree_tar, staged_tar) = (scratch.path().join("tree.tar"), scratch.path().join("staged.tar"));
-        let build = async {
+        let apply = async {
             scratch.git("apply").args(["--cached", "--whitespace=nowarn"]).input(patch.text.clone()).run().await?;
-            let tree = scratch.git("write-tree").line().await?;
-            scratch.git("archive").args(["--format=tar", &tree, "-o"]).args([&tree_tar]).run().await
+            scratch.git("write-tree").line().await
         };
-        build.await.map_err(|error| error.because(Reason::PatchRefused))?;
-        bundle(scratch.path().join("dot-git"), staged_tar.clone()).await?;
-        Ok(Checkout { archives: vec![tree_tar, self.folder().join("git.tar"), staged_tar], _scratch: Some(scratch) })
+        let tree = apply.await.map_err(|error| error.because(Reason::PatchRefused))?;
+        let dot_gits = vec![self.folder(), scratch.path().join("dot-git")];
+        Ok(Checkout { archive: scratch.git("archive").args([tree]), dot_gits, _scratch: Some(scratch) })
     }
 
     pub(crate) fn scratch(&self) -> io::Result<Scratch> {
@@ -74,6 +76,21 @@ impl Snapshot {
         fs::create_dir(folder.path().join("work"))?;
         fs::copy(self.folder().join("index"), folder.path().join("dot-git/index"))?;
         Ok(Scratch { folder, repository: self.entry.join("git") })
+    }
+}
+
+impl Checkout {
+    /// As tar archives, one after the other.
+    pub async fn write(self, pipe: PipeWriter) -> Result<(), Error> {
+        let tree = self.archive.args(["--format=tar"]).output_to(pipe.try_clone()?);
+        tree.run().await.map_err(|error| error.because(Reason::CheckoutFailed))?;
+        let dot_git = move || {
+            let mut builder = tar::Builder::new(BufWriter::with_capacity(1 << 17, pipe));
+            builder.sparse(false);
+            self.dot_gits.iter().try_for_each(|folder| builder.append_dir_all(".git", folder))?;
+            builder.into_inner()?.flush()
+        };
+        Ok(tokio::task::spawn_blocking(dot_git).await.map_err(io::Error::from)??)
     }
 }
 

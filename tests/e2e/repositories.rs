@@ -71,7 +71,7 @@ fn repo_and_limit_choose_and_redo_nothing() {
 fn the_cache_is_bounded() {
     let project = Project::default();
     ["a", "b", "c"].iter().for_each(|name| project.repo(name, "head -c 600000 /dev/urandom > a"));
-    project.write("muster.toml", "cache_size = '3MiB'");
+    project.write("muster.toml", "cache_size = '1MiB'");
     project.campaign(json!({"script": "touch b"}));
     project.run().exits(0);
     project.run().exits(0);

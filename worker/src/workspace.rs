@@ -11,6 +11,7 @@ use muster_proto::{
     status::{Cause, Failure, Reason},
     text::shorten,
 };
+use tokio::net::unix::pipe::Receiver;
 
 use crate::{
     agent::{Agent, prompt::quoted},
@@ -85,7 +86,7 @@ impl<'a> Workspace<'a> {
             return Ok(self.sandbox.insert(sandbox));
         }
         let checkout = self.snapshot(agent).await?.checkout();
-        let mut sandbox = self.open(&checkout).await?.map_err(Stop::Fail)?;
+        let mut sandbox = self.open(checkout).await?.map_err(Stop::Fail)?;
         sandbox.apply(&agent.changes).await?.map_err(|why| Stop::Fail(Failure::new(Reason::CheckoutFailed, why)))?;
         let mut note = (agent.steps > 0).then(|| include_str!("../prompts/restored.md").to_owned());
         match self.phase(&mut sandbox, Phase::Setup).await? {
@@ -100,19 +101,23 @@ impl<'a> Workspace<'a> {
         Ok(self.sandbox.insert(sandbox))
     }
 
-    async fn open(&mut self, checkout: &Checkout) -> Result<Result<Sandbox, Failure>, Stop> {
+    async fn open(&mut self, checkout: Checkout) -> Result<Result<Sandbox, Failure>, Stop> {
         let Context { worker, work, task, .. } = self.context;
         let image = self.context.image().await?;
         self.fill(Box::pin(worker.engine.start(&image, work, &task.hold.run)).await?, checkout).await
     }
 
-    async fn fill(&mut self, mut sandbox: Sandbox, checkout: &Checkout) -> Result<Result<Sandbox, Failure>, Stop> {
+    async fn fill(&mut self, mut sandbox: Sandbox, checkout: Checkout) -> Result<Result<Sandbox, Failure>, Stop> {
         let Context { worker, work, task, .. } = self.context;
-        for archive in &checkout.archives {
-            let file = tokio::fs::File::open(archive).await.map_err(Stop::Disk)?;
-            if let Err(why) = sandbox.unpack(file).await? {
-                return Ok(Err(Failure::new(Reason::CheckoutFailed, why)));
-            }
+        let (archives, pipe) = std::io::pipe().map_err(Stop::Disk)?;
+        // Only for speed, and a user's pipes may have used up their memory.
+        let _ = rustix::pipe::fcntl_setpipe_size(&pipe, 1 << 18);
+        let archives = Receiver::from_owned_fd(archives.into()).map_err(Stop::Disk)?;
+        let (unpacked, written) = tokio::join!(sandbox.unpack(archives), Box::pin(checkout.write(pipe)));
+        // A lost sandbox also fails the writer, and a failed writer the unpacking.
+        let (unpacked, written) = (unpacked?, refusal(written)?);
+        if let Err(failure) = written.and(unpacked.map_err(|why| Failure::new(Reason::CheckoutFailed, why))) {
+            return Ok(Err(failure));
         }
         let begin = Request::Begin {
             folder: task.repo.folder(),
@@ -133,8 +138,8 @@ impl<'a> Workspace<'a> {
         let shared = if self.context.work.only_if.is_empty() { None } else { scanners.take(kind).await };
         let is_shared = shared.is_some();
         let opened = match shared {
-            Some(sandbox) => self.fill(sandbox, &checkout).await?,
-            None => self.open(&checkout).await?,
+            Some(sandbox) => self.fill(sandbox, checkout).await?,
+            None => self.open(checkout).await?,
         };
         let mut sandbox = opened.map_err(Stop::Fail)?;
         match self.phase(&mut sandbox, Phase::OnlyIf).await? {
@@ -162,7 +167,7 @@ impl<'a> Workspace<'a> {
         if is_shared {
             self.context.worker.scanners.give(kind, sandbox).await;
             let checkout = self.snapshot(agent).await?.checkout();
-            sandbox = self.open(&checkout).await?.map_err(Stop::Fail)?;
+            sandbox = self.open(checkout).await?.map_err(Stop::Fail)?;
         }
         self.phase(&mut sandbox, Phase::Setup)
             .await?
@@ -251,7 +256,7 @@ impl<'a> Workspace<'a> {
 
     async fn check(&mut self, agent: &Agent, patch: &Patch) -> Result<Result<(), Failure>, Stop> {
         let opened = match refusal(self.snapshot(agent).await?.checkout_with(patch).await)? {
-            Ok(checkout) => self.open(&checkout).await?,
+            Ok(checkout) => self.open(checkout).await?,
             Err(failure) => Err(failure),
         };
         let mut sandbox = match opened {

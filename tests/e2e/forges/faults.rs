@@ -160,3 +160,18 @@ fn a_strangers_review_neither_blocks_a_merge_nor_shows_as_an_approval() {
         site.muster("merge c", 0);
     }
 }
+
+#[test]
+fn a_request_for_changes_counts_where_the_forge_will_not_tell_its_authors_role() {
+    let site = Site::on(Kind::Github);
+    site.repos(&["api"]);
+    site.run(json!({}));
+    site.muster("publish c", 0);
+    let review = json!([{"id": 1, "user": {"id": 3, "login": "bob"}, "state": "CHANGES_REQUESTED"}]);
+    site.forge.interfere(move |request| match &request.path {
+        path if path.contains("/reviews") => Some(Interference::Answer((200, vec![], review.to_string().into()))),
+        path if path.contains("/permission") => Some(Interference::Answer((403, vec![], b"{}".into()))),
+        _ => None,
+    });
+    site.comes_to(&["review"], json!({"api": "changes_requested"}));
+}

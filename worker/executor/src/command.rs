@@ -59,7 +59,9 @@ impl Shell {
     pub fn new(campaign: Vec<(String, String)>) -> Self {
         let path = format!("{HOME}/.local/bin:{}:/muster/bin", std::env::var("PATH").unwrap_or_default());
         let usual = NON_INTERACTIVE.iter().map(|(name, value)| (name.to_string(), value.to_string()));
-        Self { env: usual.chain([("PATH".into(), path)]).chain(campaign).collect(), ..Self::default() }
+        // Without SHELL, bash looks the user up at each start.
+        let found = [("PATH".into(), path), ("SHELL".into(), SHELL.to_string())];
+        Self { env: usual.chain(found).chain(campaign).collect(), ..Self::default() }
     }
 
     /// `room` is how much of the output's head and tail to give back.

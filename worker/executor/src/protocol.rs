@@ -18,10 +18,10 @@ pub const MOST_CHANGED_BYTES: u64 = 32 << 20;
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
     Ping,
-    /// A tar archive for the workspace follows, as chunks. An empty chunk ends it.
+    /// The base commit's checkout follows: tar archives, in chunks. An empty chunk ends them.
     Unpack,
     Chunk(ByteBuf),
-    /// Takes the workspace as it is for the base commit.
+    /// Sets up what commands run in.
     Begin {
         folder: String,
         env: Vec<(String, String)>,

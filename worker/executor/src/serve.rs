@@ -18,7 +18,6 @@ use crate::{
     files::{Files, page},
     protocol::{Answer, HOME, Message, NO_FOLDER, Reply, Request, WORKSPACE, frame},
     tree::Tree,
-    unpack::unpack,
 };
 
 pub fn serve() -> io::Result<()> {
@@ -98,7 +97,7 @@ impl Executor {
         let files = Files { tree: &self.tree, folder: &self.folder };
         let answer = match request {
             Request::Ping | Request::Chunk(_) | Request::Packet(_) => Ok(done(())),
-            Request::Unpack => unpack(self.tree.near(), requests).map(done),
+            Request::Unpack => self.tree.unpack(requests).map(done),
             Request::Begin { folder, env, files, doors } => {
                 self.connect(files, &doors).and_then(|()| self.begin(&folder, env)).map(done)
             }
@@ -159,7 +158,7 @@ impl Executor {
             return Err(io::Error::other(format!("{NO_FOLDER} {folder:?}")));
         }
         self.shell = Shell::new(env);
-        self.tree.track();
+
         Ok(())
     }
 }

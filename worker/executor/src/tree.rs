@@ -4,20 +4,21 @@ use std::{
     collections::{BTreeSet, HashMap, HashSet},
     ffi::{OsStr, OsString},
     fs::{self, Metadata},
-    hash::Hasher,
-    io::{self, Read},
+    io,
     os::unix::{
         ffi::{OsStrExt, OsStringExt},
         fs::{MetadataExt, PermissionsExt, symlink},
     },
     path::{Path, PathBuf},
+    sync::mpsc::Receiver,
     time::{Duration, SystemTime},
 };
 
 use twox_hash::XxHash3_64;
 
 use crate::{
-    protocol::{Change, Content, MOST_CHANGED_BYTES},
+    protocol::{Change, Content, MOST_CHANGED_BYTES, Request},
+    unpack::{copy_and_hash, unpack},
     walk::Tracked,
 };
 
@@ -32,13 +33,21 @@ pub struct Tree {
 
 struct Seen {
     stamp: Stamp,
-    /// Absent if the file was unreadable.
-    digest: Option<u64>,
+    /// The hash of its bytes, and whether it is a link or executable. Absent if the file was unreadable.
+    digest: Option<(u64, bool, bool)>,
     /// Written so lately that another write could leave the same stamp.
     racy: bool,
     /// The last scan that found it.
     scan: u64,
     is_tracked: bool,
+}
+
+impl Seen {
+    fn new(meta: &Metadata, hash: impl FnOnce() -> Option<u64>, scan: u64, is_tracked: bool) -> Self {
+        let racy = meta.modified().is_ok_and(|time| time > SystemTime::now() - Duration::from_millis(50));
+        let digest = hash().map(|hash| (hash, meta.is_symlink(), is_executable(meta)));
+        Self { stamp: stamp(meta), digest, racy, scan, is_tracked }
+    }
 }
 
 type Stamp = (u64, u64, u32, i64, i64, i64, i64);
@@ -62,14 +71,15 @@ impl Tree {
         &self.root
     }
 
-    pub fn near(&self) -> &Path {
-        &self.near
-    }
-
-    /// Takes every file that is there now for a tracked one.
-    pub fn track(&mut self) {
-        self.tracked = Tracked::all(&self.near);
-        self.scan(false);
+    /// Takes each file that it writes for a tracked one.
+    pub fn unpack(&mut self, requests: &Receiver<Request>) -> io::Result<()> {
+        unpack(&self.near, requests, |path, meta, hash| {
+            if !path.as_bytes().starts_with(b".git/") {
+                self.seen.insert(path, Seen::new(meta, || Some(hash), self.scans, true));
+            }
+        })?;
+        self.tracked = Tracked::new(self.seen.keys().cloned().collect());
+        Ok(())
     }
 
     /// Every tracked file that is still there, and every new one that is neither ignored nor a cache.
@@ -83,7 +93,7 @@ impl Tree {
     /// What changed since the last scan, among [`Self::files`].
     pub fn scan(&mut self, with_contents: bool) -> Vec<Change> {
         self.scans += 1;
-        let (lately, scan) = (SystemTime::now() - Duration::from_millis(50), self.scans);
+        let scan = self.scans;
         let (mut seen, mut changed) = (std::mem::take(&mut self.seen), Vec::new());
         // Gives whether the file is tracked.
         let mut look = |seen: &mut HashMap<OsString, Seen>, path: &OsStr, meta: Metadata| match seen.get_mut(path) {
@@ -92,9 +102,9 @@ impl Tree {
                 old.is_tracked
             }
             _ => {
-                let (digest, is_tracked) = (self.digest(path.as_ref(), &meta).ok(), self.tracked.files.contains(path));
-                let racy = meta.modified().is_ok_and(|time| time > lately);
-                let old = seen.insert(path.to_owned(), Seen { stamp: stamp(&meta), digest, racy, scan, is_tracked });
+                let is_tracked = self.tracked.files.contains(path);
+                let now = Seen::new(&meta, || self.hash(path.as_ref(), &meta).ok(), scan, is_tracked);
+                let (digest, old) = (now.digest, seen.insert(path.to_owned(), now));
                 changed.extend(old.is_none_or(|old| old.digest != digest).then(|| (PathBuf::from(path), meta)));
                 is_tracked
             }
@@ -171,21 +181,12 @@ impl Tree {
         (full.parent()?.canonicalize().ok()? == full.parent()?).then_some(meta)
     }
 
-    fn digest(&self, path: &Path, meta: &Metadata) -> io::Result<u64> {
+    fn hash(&self, path: &Path, meta: &Metadata) -> io::Result<u64> {
         let path = self.near.join(path);
-        let mut hasher = XxHash3_64::new();
-        hasher.write(&[meta.is_symlink().into(), is_executable(meta).into()]);
         if meta.is_symlink() {
-            hasher.write(fs::read_link(path)?.as_os_str().as_bytes());
-            return Ok(hasher.finish());
+            return Ok(XxHash3_64::oneshot(fs::read_link(path)?.as_os_str().as_bytes()));
         }
-        let (mut file, mut buffer) = (fs::File::open(path)?, [0; 16_384]);
-        loop {
-            match file.read(&mut buffer)? {
-                0 => return Ok(hasher.finish()),
-                read => hasher.write(&buffer[..read]),
-            }
-        }
+        copy_and_hash(fs::File::open(path)?, io::sink(), &mut [0; 16_384])
     }
 
     fn content(&self, path: &Path, meta: &Metadata, room: &mut u64) -> Content {

@@ -1,6 +1,6 @@
 //! Finds the files that belong in a patch: the tracked ones, and new ones that are neither ignored nor a cache.
 //!
-//! Not `ignore::Walk`, which is three times as slow here: it asks about each file by its whole path, and tries the
+//! Not `ignore::Walk`, which is slower: it asks about each file by its whole path, and tries the
 //! ignore rules on tracked files too.
 
 use std::{
@@ -47,12 +47,7 @@ pub struct Tracked {
 }
 
 impl Tracked {
-    /// Takes every file under `root` for a tracked one.
-    pub fn all(root: &Path) -> Self {
-        let mut files = HashSet::new();
-        Walk { root, tracked: None, rules: Vec::new() }.folder(Path::new(""), &mut |path, _| {
-            files.insert(path.to_owned());
-        });
+    pub fn new(files: HashSet<OsString>) -> Self {
         let folders: HashSet<&Path> = files.iter().flat_map(|path| Path::new(path).parent()).collect();
         let named_like_output = |folder: &&Path| {
             folder.ends_with("node_modules") || BUILD_OUTPUT.iter().any(|(name, _)| folder.ends_with(name))
@@ -63,14 +58,13 @@ impl Tracked {
 
     /// It enters no folder that is ignored or a cache, and so misses the tracked files in those.
     pub fn walk(&self, root: &Path, mut visit: impl FnMut(&OsStr, &DirEntry)) {
-        Walk { root, tracked: Some(self), rules: Vec::new() }.folder(Path::new(""), &mut visit);
+        Walk { root, tracked: self, rules: Vec::new() }.folder(Path::new(""), &mut visit);
     }
 }
 
 struct Walk<'a> {
     root: &'a Path,
-    /// Absent if nothing is to be left out.
-    tracked: Option<&'a Tracked>,
+    tracked: &'a Tracked,
     /// Each folder on the way down that has a `.gitignore`, and what that says.
     rules: Vec<(PathBuf, Gitignore)>,
 }
@@ -81,16 +75,15 @@ impl Walk<'_> {
         let entries: Vec<(OsString, DirEntry)> = entries.map(|entry| (entry.file_name(), entry)).collect();
         let find = |wanted: &str| entries.iter().find(|(name, _)| name == wanted).map(|(_, entry)| entry);
         let inherited = self.rules.len();
-        if self.tracked.is_some() {
-            if folder != "" && CACHE_MARKS.iter().any(|mark| find(mark).is_some()) {
-                return;
-            }
-            if let Some(file) = find(".gitignore").filter(|it| it.file_type().is_ok_and(|kind| kind.is_file())) {
-                let mut rules = GitignoreBuilder::new(".");
-                // As in git, a bad line spoils only itself.
-                let _ = rules.add(file.path());
-                self.rules.extend(rules.build().map(|rules| (folder.to_owned(), rules)));
-            }
+
+        if folder != "" && CACHE_MARKS.iter().any(|mark| find(mark).is_some()) {
+            return;
+        }
+        if let Some(file) = find(".gitignore").filter(|it| it.file_type().is_ok_and(|kind| kind.is_file())) {
+            let mut rules = GitignoreBuilder::new(".");
+            // As in git, a bad line spoils only itself.
+            let _ = rules.add(file.path());
+            self.rules.extend(rules.build().map(|rules| (folder.to_owned(), rules)));
         }
         let (mut path, mut folders) = (folder.join("").into_os_string().into_encoded_bytes(), Vec::new());
         let start = path.len();
@@ -112,8 +105,7 @@ impl Walk<'_> {
     }
 
     fn admits(&self, path: &OsStr, name: &OsStr, is_dir: bool) -> bool {
-        let Some(tracked) = self.tracked else { return true };
-        if !is_dir && tracked.files.contains(path) {
+        if !is_dir && self.tracked.files.contains(path) {
             return true;
         }
         let (path, name) = (Path::new(path), name.to_string_lossy());
@@ -127,6 +119,6 @@ impl Walk<'_> {
             .rev()
             .map(|(folder, rules)| rules.matched(path.strip_prefix(folder).unwrap_or(path), is_dir));
         let is_ignored = matches.find(|it| !it.is_none()).is_some_and(|it| it.is_ignore());
-        !is_ignored && (!is_cache || tracked.source_folders.contains(path))
+        !is_ignored && (!is_cache || self.tracked.source_folders.contains(path))
     }
 }

@@ -65,10 +65,8 @@ impl Engine {
         let passwd = [user.as_bytes(), &passwd.unwrap_or_default()].concat();
         let group = [format!("muster:x:{UID}:\n").as_bytes(), &group.unwrap_or_default()].concat();
         let hosts = format!("127.0.0.1\tlocalhost sandbox\n::1\tlocalhost\n{}", self.fittings.hosts).into_bytes();
-        let etc = archive(
-            [("passwd".into(), &passwd[..]), ("group".into(), &group[..]), ("hosts".into(), &hosts[..])],
-            0o644,
-        );
+        let etc = [("passwd", &passwd), ("group", &group), ("hosts", &hosts)];
+        let etc = etc.into_iter().map(|(name, bytes)| (format!("etc/{name}"), 0o644, &bytes[..]));
         let files = work.files.iter().map(|(name, content)| (format!("files/{name}"), &content.0[..]));
         let fittings = self.fittings.shared.iter().map(|(name, bytes)| (name.to_string(), &bytes[..]));
         // It is large, so only a campaign that may use it gets it.
@@ -80,13 +78,11 @@ impl Engine {
             None => None,
         };
         let tools = ast_grep.iter().map(|bytes| ("bin/ast-grep".to_owned(), &bytes[..]));
-        let muster = archive(files.chain(fittings).chain(tools).chain([("executor".into(), EXECUTOR)]), 0o755);
-        for (path, tar) in [("/etc", etc), ("/muster", muster)] {
-            let options = UploadToContainerOptions { path: path.into(), ..Default::default() };
-            let body = bollard::body_full(tar.map_err(lost)?.into());
-            self.docker.upload_to_container(filler, Some(options), body).await.map_err(lost)?;
-        }
-        Ok(())
+        let muster = files.chain(fittings).chain(tools).chain([("executor".into(), EXECUTOR)]);
+        let tar = archive(etc.chain(muster.map(|(name, bytes)| (format!("muster/{name}"), 0o755, bytes))));
+        let options = UploadToContainerOptions { path: "/".into(), ..Default::default() };
+        let body = bollard::body_full(tar.map_err(lost)?.into());
+        self.docker.upload_to_container(filler, Some(options), body).await.map_err(lost)
     }
 
     async fn download(&self, container: &str, path: &str) -> Result<Vec<u8>, SandboxError> {
@@ -178,9 +174,10 @@ async fn login(image: &str) -> Option<DockerCredentials> {
     })
 }
 
-fn archive<'a>(files: impl IntoIterator<Item = (String, &'a [u8])>, mode: u32) -> io::Result<Vec<u8>> {
+/// Of files with these names, modes and contents.
+fn archive<'a>(files: impl Iterator<Item = (String, u32, &'a [u8])>) -> io::Result<Vec<u8>> {
     let mut builder = tar::Builder::new(Vec::new());
-    for (name, bytes) in files {
+    for (name, mode, bytes) in files {
         let mut header = tar::Header::new_gnu();
         header.set_size(bytes.len() as u64);
         header.set_mode(mode);

@@ -36,6 +36,8 @@ use crate::egress::Pass;
 pub const OUTPUT_BYTES: usize = 14_000;
 /// How long the executor may take, beyond a command's own limit.
 const PATIENCE: Duration = Duration::from_secs(300);
+const JUST_NOW: Duration = Duration::from_millis(100);
+const ARCHIVE_CHUNK: usize = 1 << 18;
 
 #[derive(Debug, thiserror::Error)]
 pub enum SandboxError {
@@ -57,6 +59,7 @@ pub struct Sandbox {
     replies: FramedRead<Pin<Box<dyn AsyncRead + Send>>, LengthDelimitedCodec>,
     /// Whether anything has run or been put in place since the last scan.
     touched: bool,
+    answered: Option<Instant>,
 }
 
 pub struct Output {
@@ -96,7 +99,7 @@ impl Sandbox {
         });
         let reader: Pin<Box<dyn AsyncRead + Send>> = Box::pin(StreamReader::new(stdout));
         let replies = LengthDelimitedCodec::builder().max_frame_length(LARGEST_FRAME).new_read(reader);
-        Self { input, replies, touched: false }
+        Self { input, replies, touched: false, answered: None }
     }
 
     async fn send(&mut self, request: &Request) -> Result<(), SandboxError> {
@@ -116,7 +119,9 @@ impl Sandbox {
             _ => PATIENCE,
         };
         self.send(&request).await?;
-        timeout(limit, self.reply(pass)).await.map_err(lost)?
+        let reply = timeout(limit, self.reply(pass)).await.map_err(lost)??;
+        self.answered = Some(Instant::now());
+        Ok(reply)
     }
 
     /// Until the reply comes, serves the connections that the command makes.
@@ -162,15 +167,19 @@ impl Sandbox {
         }
     }
 
+    /// Fails if the sandbox is gone. An answer that has only just come is proof enough.
     pub async fn ping(&mut self) -> Result<(), SandboxError> {
+        if self.answered.is_some_and(|at| at.elapsed() < JUST_NOW) {
+            return Ok(());
+        }
         self.ask(Request::Ping, None).await.map(drop)
     }
 
-    pub async fn unpack(&mut self, mut archive: tokio::fs::File) -> Asked<()> {
+    pub async fn unpack(&mut self, mut archives: impl AsyncRead + Unpin) -> Asked<()> {
         self.send(&Request::Unpack).await?;
         loop {
-            let mut chunk = Vec::with_capacity(1 << 20);
-            if archive.read_buf(&mut chunk).await.map_err(lost)? == 0 {
+            let mut chunk = Vec::with_capacity(ARCHIVE_CHUNK);
+            if (&mut archives).take(ARCHIVE_CHUNK as u64).read_to_end(&mut chunk).await.map_err(lost)? == 0 {
                 return Ok(self.text(Request::Chunk(chunk.into())).await?.map(drop));
             }
             self.send(&Request::Chunk(chunk.into())).await?;

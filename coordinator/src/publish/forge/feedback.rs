@@ -105,7 +105,7 @@ impl Forge {
             };
             let may_write = match writers.get(&user.id) {
                 Some(known) => *known,
-                None => self.may_write(project, user).await?,
+                None => self.may_write(project, user).await? == Some(true),
             };
             writers.insert(user.id, may_write);
             let body = shorten(comment.body.as_deref().unwrap_or_default(), LONGEST_REMARK);
@@ -116,15 +116,17 @@ impl Forge {
         Ok(remarks)
     }
 
-    /// No, unless the forge says yes.
-    pub(super) async fn may_write(&self, project: &str, user: &Account) -> Result<bool, Fault> {
+    /// Nothing if the forge will not say.
+    pub(super) async fn may_write(&self, project: &str, user: &Account) -> Result<Option<bool>, Fault> {
         let path = match self.kind {
             ForgeKind::Gitlab => format!("members/all/{}", user.id),
             _ => format!("collaborators/{}/permission", encoded(user.name())),
         };
-        let role: Value =
-            unless(&[403, 404], self.get(&format!("{}/{path}", self.at(project))).await)?.unwrap_or_default();
-        Ok(matches!(role["permission"].as_str(), Some("write" | "admin" | "owner"))
-            || role["access_level"].as_u64() >= Some(MAY_PUSH))
+        let role: Option<Option<Value>> =
+            unless(&[403], unless(&[404], self.get(&format!("{}/{path}", self.at(project))).await))?;
+        Ok(role.map(Option::unwrap_or_default).map(|role| {
+            matches!(role["permission"].as_str(), Some("write" | "admin" | "owner"))
+                || role["access_level"].as_u64() >= Some(MAY_PUSH)
+        }))
     }
 }

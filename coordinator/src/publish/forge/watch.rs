@@ -130,7 +130,9 @@ impl Forge {
         };
         for word in [Reviewed::ChangesRequested, Reviewed::Approved] {
             for opinion in opinions.iter().filter(|opinion| opinion.word == word) {
-                if opinion.is_official || self.may_write(project, &opinion.user).await? {
+                // In doubt, nothing is merged.
+                let in_doubt = word == Reviewed::ChangesRequested;
+                if opinion.is_official || self.may_write(project, &opinion.user).await?.unwrap_or(in_doubt) {
                     return Ok(word);
                 }
             }
