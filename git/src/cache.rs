@@ -47,7 +47,7 @@ impl Cache {
         let in_use = lock(&entry.with_extension("use"), File::try_lock_shared).await?;
         in_use.set_modified(SystemTime::now())?;
         let _writing = lock(&entry.with_extension("write"), File::try_lock).await?;
-        let commit = match pinned.filter(|commit| dot_git::folder(&entry, commit).is_dir()) {
+        let commit = match pinned.filter(|commit| dot_git::is_whole(&entry, commit)) {
             Some(commit) => commit.to_owned(),
             None => self.store(&entry, repo, pinned).await?,
         };
@@ -57,16 +57,25 @@ impl Cache {
     async fn store(&self, entry: &Path, repo: &Repo, pinned: Option<&str>) -> Result<String, Error> {
         let (repository, name) = (entry.join("git"), repo.git_ref.as_deref());
         initialise(&repository)?;
+        // The entry is locked, so this was left by a git that was killed.
+        let _ = fs::remove_file(repository.join("shallow.lock"));
         if let Some(Local { objects, commit }) = local::find(&repo.url, pinned.or(name).unwrap_or("HEAD")).await
-            && dot_git::make(entry, &commit, Some(&objects)).await.is_ok()
+            && dot_git::make(entry, &commit, &objects).await.is_ok()
         {
             return Ok(commit);
         }
         let under = |forge: &&Credential| repo.url.starts_with(&format!("{}/", forge.url.trim_end_matches('/')));
         let credential = self.credentials.iter().find(under);
         let source = Source { route: &self.route, credential, repository: &repository, url: &repo.url };
-        let commit = source.commit(name, pinned, &fetched_commits(&repository)).await?;
-        dot_git::make(entry, &commit, None).await?;
+        let commit = match source.commit(name, pinned, &fetched_commits(&repository)).await {
+            // The cache has lost a pack.
+            Err(Error::Task(failure)) if failure.detail.contains("does not exist") => {
+                let _ = fs::remove_file(repository.join("shallow"));
+                source.commit(name, pinned, &[]).await?
+            }
+            fetched => fetched?,
+        };
+        dot_git::make(entry, &commit, &repository.join("objects")).await?;
         Ok(commit)
     }
 
@@ -115,8 +124,6 @@ async fn lock(path: &Path, attempt: fn(&File) -> Result<(), TryLockError>) -> io
 }
 
 pub(crate) fn initialise(repository: &Path) -> io::Result<()> {
-    // The caller holds the entry's lock, so this one was left by a git that was killed.
-    let _ = fs::remove_file(repository.join("shallow.lock"));
     if repository.join("HEAD").exists() {
         return Ok(());
     }

@@ -1,6 +1,6 @@
 //! Runs git.
 
-use std::{ffi::OsStr, io, path::Path, process::Stdio};
+use std::{ffi::OsStr, io, os::unix::ffi::OsStrExt, path::Path, process::Stdio};
 
 use bstr::ByteSlice;
 use rustix::process::{Pid, Signal, kill_process_group};
@@ -63,7 +63,8 @@ impl Git {
     /// Lets it read another repository's objects.
     pub fn borrowing(self, objects: &Path) -> Self {
         // Quoted, since a colon in it would start a second path.
-        self.env("GIT_ALTERNATE_OBJECT_DIRECTORIES", format!("\"{}\"", objects.display()))
+        let escaped = objects.as_os_str().as_bytes().replace("\\", "\\\\").replace("\"", "\\\"");
+        self.env("GIT_ALTERNATE_OBJECT_DIRECTORIES", OsStr::from_bytes(&[b"\"", &escaped[..], b"\""].concat()))
     }
 
     pub fn within(mut self, folder: &Path) -> Self {
@@ -99,6 +100,9 @@ impl Git {
         let stderr = output.stderr.trim().to_str_lossy().into_owned();
         match output.status.success() && (stderr.is_empty() || !self.strict) {
             true => Ok(output.stdout),
+            false if output.status.code().is_none() => {
+                Err(io::Error::other(format!("git {} ended by {}", self.verb, output.status)).into())
+            }
             false if stderr.contains("No space left on device") => Err(io::Error::other(stderr).into()),
             false => Err(Error::Git { verb: self.verb, stderr }),
         }

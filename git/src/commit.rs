@@ -43,7 +43,7 @@ impl Bench<'_> {
     /// The same tree that was verified, since it too is made from the patch's text alone.
     pub async fn apply(&self, base: &str, patch: Vec<u8>) -> Result<Sealed, Error> {
         self.git("read-tree").args([base]).run().await?;
-        let apply = self.git("apply").args(["--cached", "--whitespace=nowarn"]).input(patch);
+        let apply = self.git("apply").args(crate::snapshot::TO_THE_INDEX).input(patch);
         apply.run().await.map_err(|error| error.because(Reason::PatchRefused))?;
         Ok(Sealed { base: base.to_owned(), tree: self.git("write-tree").line().await? })
     }

@@ -1,4 +1,4 @@
-//! The throw-away `.git` that a sandbox gets: one commit, with no history.
+//! One commit with no history, as the cache keeps it and as a sandbox gets it for a throw-away `.git`.
 
 use std::{
     fs, io,
@@ -14,13 +14,20 @@ pub(crate) fn folder(entry: &Path, commit: &str) -> PathBuf {
     entry.join(format!("{commit}.git"))
 }
 
-/// Makes it, unless it is there. With `borrowed`, the commit's objects are copied from that store into the entry's.
-pub(crate) async fn make(entry: &Path, commit: &str, borrowed: Option<&Path>) -> Result<(), Error> {
-    if folder(entry, commit).is_dir() {
+/// A cleaner of old files may have taken a part of it.
+pub(crate) fn is_whole(entry: &Path, commit: &str) -> bool {
+    let folder = folder(entry, commit);
+    folder.join("index").exists() && pack_files(&folder.join("objects/pack")).len() == 2
+}
+
+/// Makes it, unless it is there. `objects` is a store that has the commit.
+pub(crate) async fn make(entry: &Path, commit: &str, objects: &Path) -> Result<(), Error> {
+    if is_whole(entry, commit) {
         return Ok(());
     }
+    let _ = fs::remove_dir_all(folder(entry, commit));
     let (repository, draft) = (entry.join("git"), tempfile::tempdir_in(entry)?);
-    let (cached_packs, packs) = (repository.join("objects/pack"), draft.path().join("objects/pack"));
+    let packs = draft.path().join("objects/pack");
     fs::create_dir_all(&packs)?;
     fs::create_dir_all(draft.path().join("refs/heads"))?;
     fs::write(draft.path().join("HEAD"), "ref: refs/heads/main\n")?;
@@ -28,18 +35,21 @@ pub(crate) async fn make(entry: &Path, commit: &str, borrowed: Option<&Path>) ->
     fs::write(draft.path().join("refs/heads/main"), format!("{commit}\n"))?;
     fs::write(draft.path().join("shallow"), format!("{commit}\n"))?;
 
-    let git = |verb| borrowed.into_iter().fold(Git::isolated(&repository, verb), Git::borrowing);
+    let own_objects = draft.path().join("objects");
+    let git = |verb| Git::isolated(&repository, verb).env("GIT_OBJECT_DIRECTORY", &own_objects).borrowing(objects);
     let index = git("read-tree").args([commit]).env("GIT_INDEX_FILE", draft.path().join("index"));
-    let objects = async {
-        // After a repository's first fetch, its one pack is just what a sandbox needs.
-        if borrowed.is_none() && fetched_commits(&repository) == [commit] && pack_files(&cached_packs).len() == 2 {
-            return Ok(link_packs(&cached_packs, &packs)?);
+    let pack = async {
+        // After a first fetch, the cache's one pack has this commit and no history.
+        if objects.starts_with(&repository)
+            && fetched_commits(&repository) == [commit]
+            && let files @ [_, _] = &pack_files(&objects.join("pack"))[..]
+        {
+            return Ok(files.iter().try_for_each(|file| link_into(&packs, file))?);
         }
         let pack = git("pack-objects").args(["--quiet", "--revs", "--window=0", "--delta-base-offset"]);
-        pack.args([packs.join("pack")]).input(format!("--shallow {commit}\n{commit}\n")).run().await?;
-        Ok::<_, Error>(borrowed.map_or(Ok(()), |_| link_packs(&packs, &cached_packs))?)
+        pack.args([packs.join("pack")]).input(format!("--shallow {commit}\n{commit}\n")).run().await.map(drop)
     };
-    tokio::try_join!(index.run(), objects).map_err(|error| error.because(Reason::CheckoutFailed))?;
+    tokio::try_join!(index.run(), pack).map_err(|error| error.because(Reason::CheckoutFailed))?;
     Ok(fs::rename(draft.keep(), folder(entry, commit))?)
 }
 
@@ -49,12 +59,7 @@ fn pack_files(folder: &Path) -> Vec<PathBuf> {
     files.filter(|path| path.extension().is_some_and(|it| it == "pack" || it == "idx")).collect()
 }
 
-fn link_packs(from: &Path, to: &Path) -> io::Result<()> {
-    fs::create_dir_all(to)?;
-    for file in pack_files(from) {
-        let link = to.join(file.file_name().unwrap_or_default());
-        let _ = fs::remove_file(&link);
-        fs::hard_link(&file, &link).or_else(|_| fs::copy(&file, &link).map(drop))?;
-    }
-    Ok(())
+fn link_into(folder: &Path, file: &Path) -> io::Result<()> {
+    let link = folder.join(file.file_name().unwrap_or_default());
+    fs::hard_link(file, &link).or_else(|_| fs::copy(file, &link).map(drop))
 }

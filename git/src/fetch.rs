@@ -22,6 +22,7 @@ const LASTING_FAULTS: &[(&str, Reason)] = &[
     ("Permission denied", Reason::RepositoryUnavailable),
     ("Host key verification failed", Reason::RepositoryUnavailable),
     ("dubious ownership", Reason::RepositoryUnavailable),
+    ("promisor remote", Reason::RepositoryUnavailable),
     ("mismatched algorithms", Reason::RepositoryUnavailable),
     ("certificate", Reason::RepositoryUnavailable),
     ("returned error: 30", Reason::RepositoryUnavailable),

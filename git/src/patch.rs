@@ -48,7 +48,7 @@ impl Snapshot {
     pub async fn changes_of(&self, patch: &[u8]) -> Result<Vec<Change>, Error> {
         let scratch = self.scratch()?;
         let read = async {
-            scratch.git("apply").args(["--cached", "--whitespace=nowarn"]).input(patch).run().await?;
+            scratch.stage(patch).await?;
             let listing = scratch.git("diff-index").args(["--cached", "--raw", "-z", &self.commit]).run().await?;
             let mut changes = Vec::new();
             for [entry, path] in records(&listing).collect::<Vec<_>>().as_chunks().0 {

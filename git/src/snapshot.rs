@@ -11,6 +11,9 @@ use tempfile::TempDir;
 
 use crate::{Error, Patch, command::Git, dot_git};
 
+/// How `git apply` is run, so that what is pushed is what was verified.
+pub(crate) const TO_THE_INDEX: [&str; 2] = ["--cached", "--whitespace=nowarn"];
+
 /// While this lives, the cache keeps the repository.
 pub struct Snapshot {
     entry: PathBuf,
@@ -31,6 +34,7 @@ pub struct Checkout {
 pub(crate) struct Scratch {
     folder: TempDir,
     repository: PathBuf,
+    base_objects: PathBuf,
 }
 
 impl Snapshot {
@@ -42,16 +46,20 @@ impl Snapshot {
         dot_git::folder(&self.entry, &self.commit)
     }
 
+    fn git(&self, verb: &str) -> Git {
+        Git::isolated(&self.entry.join("git"), verb).env("GIT_OBJECT_DIRECTORY", self.folder().join("objects"))
+    }
+
     /// Those of `paths` that the commit has.
     pub async fn existing(&self, paths: &[String]) -> Result<Vec<String>, Error> {
-        let listing = Git::isolated(&self.entry.join("git"), "ls-tree").args(["-t", "-z", "--name-only", &self.commit]);
+        let listing = self.git("ls-tree").args(["-t", "-z", "--name-only", &self.commit]);
         let listing = listing.args(["--"]).args(paths).run().await?;
         Ok(String::from_utf8_lossy(&listing).split_terminator('\0').map(Into::into).collect())
     }
 
     /// What a plain clone of the commit holds.
     pub fn checkout(&self) -> Checkout {
-        let archive = Git::isolated(&self.entry.join("git"), "archive").args([&self.commit]);
+        let archive = self.git("archive").args([&self.commit]);
         Checkout { archive, dot_gits: vec![self.folder()], _scratch: None }
     }
 
@@ -62,7 +70,7 @@ impl Snapshot {
         }
         let scratch = self.scratch()?;
         let apply = async {
-            scratch.git("apply").args(["--cached", "--whitespace=nowarn"]).input(patch.text.clone()).run().await?;
+            scratch.stage(&patch.text).await?;
             scratch.git("write-tree").line().await
         };
         let tree = apply.await.map_err(|error| error.because(Reason::PatchRefused))?;
@@ -75,7 +83,7 @@ impl Snapshot {
         fs::create_dir_all(folder.path().join("dot-git/objects"))?;
         fs::create_dir(folder.path().join("work"))?;
         fs::copy(self.folder().join("index"), folder.path().join("dot-git/index"))?;
-        Ok(Scratch { folder, repository: self.entry.join("git") })
+        Ok(Scratch { folder, repository: self.entry.join("git"), base_objects: self.folder().join("objects") })
     }
 }
 
@@ -103,12 +111,16 @@ impl Scratch {
         self.path().join("work")
     }
 
+    pub async fn stage(&self, patch: &[u8]) -> Result<(), Error> {
+        self.git("apply").args(TO_THE_INDEX).input(patch).run().await.map(drop)
+    }
+
     pub fn git(&self, verb: &str) -> Git {
         Git::isolated(&self.repository, verb)
             .within(&self.work_tree())
             .env("GIT_WORK_TREE", self.work_tree())
             .env("GIT_INDEX_FILE", self.path().join("dot-git/index"))
             .env("GIT_OBJECT_DIRECTORY", self.path().join("dot-git/objects"))
-            .borrowing(&self.repository.join("objects"))
+            .borrowing(&self.base_objects)
     }
 }

@@ -134,7 +134,7 @@ fn a_new_file_is_left_out_just_where_git_ignores_it() {
     let project = Project::default();
     project.repo(
         "x",
-        r"mkdir -p src/deep out; printf '*.log\n/top\nout/\ngen/*\n!gen/keep\n[\n' > .gitignore; echo 1 | tee out/old src/deep/old
+        r"mkdir -p src/deep out; printf '*.log\n/top\nout/\ngen/*\n!gen/keep\n[\n*.{tmp,map}\n' > .gitignore; echo 1 | tee out/old src/deep/old
           printf '!wanted.log\r\n/near\r\ndeep/*.tmp\r\n' > src/.gitignore; git add -f out/old",
     );
     let script = "mkdir -p gen src/out lib/out; echo 2 > out/old; echo mine > lib/.gitignore

@@ -140,7 +140,8 @@ fn a_forges_token_reads_its_private_repositories_and_goes_nowhere_else() {
 
 #[test]
 fn a_later_campaign_fetches_only_what_is_new() {
-    let project = Project::default();
+    let mut project = Project::default();
+    project.env.insert("GIT_TRACE_PACKFILE".into(), project.path().join("received").display().to_string());
     project.repo("x", "head -c 1000000 /dev/urandom > large; echo first > a");
     let repos = [format!("file://{}/repos/x", project.path().display())];
     for (name, commit, seen) in
@@ -149,11 +150,46 @@ fn a_later_campaign_fetches_only_what_is_new() {
         project.sh(&format!("cd repos/x; {commit}"));
         let script = format!("git fsck && git diff --exit-code HEAD && grep {seen} a > seen");
         project.campaign(json!({"name": name, "repos": repos, "sandbox": {"image": PYTHON}, "script": script}));
-        project.sh("touch began");
+        project.write("received", "");
         project.run().exits(0);
-        let fetched = project.sh("find .muster/repos/*/git -name '*.pack' -newer began -size +100k | wc -l");
-        assert_eq!(fetched, if name == "one" { "1\n" } else { "0\n" }, "{name}");
+        let received = std::fs::metadata(project.path().join("received")).unwrap().len();
+        assert_eq!(received / 10_000, if name == "one" { 100 } else { 0 }, "{name}");
     }
+}
+
+#[test]
+fn a_cache_that_has_lost_its_packs_is_filled_again() {
+    let project = Project::with_repos(["near", "far"]);
+    project.write("muster.toml", r#"state_dir = 'odd:"st\ate'"#);
+    let repos = ["repos/near".into(), format!("file://{}/repos/far", project.path().display())];
+    project.campaign(json!({"repos": repos, "script": SCRIPT, "verify": "test -s seen"}));
+    project.run().exits(0);
+    assert_eq!(project.sh("find odd* -name '*.pack' -print -delete | wc -l"), "3\n");
+    project.muster("retry c near far").exits(0);
+    assert_eq!(project.task("far")["earlier_runs"].as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn a_ref_is_not_taken_for_the_start_of_a_commits_id() {
+    let project = Project::with_repos(["x"]);
+    let start = project.sh("git -C repos/x rev-parse --short=7 HEAD");
+    project.campaign(json!({"repos": [{"url": "repos/x", "ref": start.trim()}], "script": SCRIPT}));
+    project.run().exits(1);
+    assert_eq!(project.endings(), json!({"x": "ref_not_found"}));
+}
+
+#[test]
+fn a_git_that_is_killed_is_not_the_repositorys_fault() {
+    let mut project = Project::with_repos(["x"]);
+    let (folder, git) = (project.path().display().to_string(), project.sh("command -v git"));
+    let dies_once =
+        format!("case \"$*\" in *' archive '*) mkdir {folder}/died && kill -9 $$;; esac; exec {} \"$@\"", git.trim());
+    project.write("bin/git", format!("#!/bin/sh\n{dies_once}\n"));
+    project.sh("chmod +x bin/git");
+    project.env.insert("PATH".into(), format!("{folder}/bin:{}", std::env::var("PATH").unwrap()));
+    project.campaign(json!({"script": SCRIPT}));
+    project.run().exits(0);
+    assert_eq!(project.task("x")["earlier_runs"].as_array().unwrap().len(), 1);
 }
 
 #[test]
@@ -174,7 +210,7 @@ fn each_kind_of_local_repository_gives_its_own_commit_and_no_history() {
     project.run().exits(1);
     let expected = json!({
         "plain": "success", "bare": "success", "shared": "success", "tree": "success", "shallow": "success",
-        "partial": "fetch_failed", "inner": "repository_unavailable",
+        "partial": "repository_unavailable", "inner": "repository_unavailable",
     });
     assert_eq!(project.endings(), expected);
     assert!(!project.path().join("repos/ran").exists());

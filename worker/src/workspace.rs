@@ -85,8 +85,7 @@ impl<'a> Workspace<'a> {
         if let Some(sandbox) = self.sandbox.take() {
             return Ok(self.sandbox.insert(sandbox));
         }
-        let checkout = self.snapshot(agent).await?.checkout();
-        let mut sandbox = self.open(checkout).await?.map_err(Stop::Fail)?;
+        let mut sandbox = self.open_base(agent).await?;
         sandbox.apply(&agent.changes).await?.map_err(|why| Stop::Fail(Failure::new(Reason::CheckoutFailed, why)))?;
         let mut note = (agent.steps > 0).then(|| include_str!("../prompts/restored.md").to_owned());
         match self.phase(&mut sandbox, Phase::Setup).await? {
@@ -99,6 +98,11 @@ impl<'a> Workspace<'a> {
         sandbox.forget().await?;
         self.note = note;
         Ok(self.sandbox.insert(sandbox))
+    }
+
+    async fn open_base(&mut self, agent: &Agent) -> Result<Sandbox, Stop> {
+        let checkout = self.snapshot(agent).await?.checkout();
+        self.open(checkout).await?.map_err(Stop::Fail)
     }
 
     async fn open(&mut self, checkout: Checkout) -> Result<Result<Sandbox, Failure>, Stop> {
@@ -166,8 +170,7 @@ impl<'a> Workspace<'a> {
         let (mut sandbox, is_shared) = Box::pin(self.applies(agent, &kind)).await?;
         if is_shared {
             self.context.worker.scanners.give(kind, sandbox).await;
-            let checkout = self.snapshot(agent).await?.checkout();
-            sandbox = self.open(checkout).await?.map_err(Stop::Fail)?;
+            sandbox = self.open_base(agent).await?;
         }
         self.phase(&mut sandbox, Phase::Setup)
             .await?

@@ -4,7 +4,6 @@ use std::{
     collections::BTreeMap,
     fmt::Write as _,
     fs,
-    hash::{DefaultHasher, Hasher},
     io::{self, Error, Write},
     os::unix::fs::PermissionsExt,
     path::{Component, Path, PathBuf},
@@ -180,9 +179,7 @@ pub fn page(whole: &[u8], first: usize, lines: usize, bytes: usize) -> io::Resul
 
 /// The same in every sandbox.
 fn hash(document: &Document) -> String {
-    let mut hasher = DefaultHasher::new();
-    hasher.write(&document.text);
-    format!("{:016x}", hasher.finish())
+    format!("{:016x}", twox_hash::XxHash3_64::oneshot(&document.text))
 }
 
 fn open(file: &Path) -> io::Result<Document> {

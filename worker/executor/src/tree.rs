@@ -1,7 +1,7 @@
 //! Knows which files of the checkout have changed.
 
 use std::{
-    collections::{BTreeSet, HashMap, HashSet},
+    collections::{BTreeSet, HashMap},
     ffi::{OsStr, OsString},
     fs::{self, Metadata},
     io,
@@ -39,14 +39,14 @@ struct Seen {
     racy: bool,
     /// The last scan that found it.
     scan: u64,
-    is_tracked: bool,
 }
 
 impl Seen {
-    fn new(meta: &Metadata, hash: impl FnOnce() -> Option<u64>, scan: u64, is_tracked: bool) -> Self {
+    /// `hash` is called last, so that a write while it reads cannot go unnoticed.
+    fn new(meta: &Metadata, hash: impl FnOnce() -> Option<u64>, scan: u64) -> Self {
         let racy = meta.modified().is_ok_and(|time| time > SystemTime::now() - Duration::from_millis(50));
         let digest = hash().map(|hash| (hash, meta.is_symlink(), is_executable(meta)));
-        Self { stamp: stamp(meta), digest, racy, scan, is_tracked }
+        Self { stamp: stamp(meta), digest, racy, scan }
     }
 }
 
@@ -75,7 +75,7 @@ impl Tree {
     pub fn unpack(&mut self, requests: &Receiver<Request>) -> io::Result<()> {
         unpack(&self.near, requests, |path, meta, hash| {
             if !path.as_bytes().starts_with(b".git/") {
-                self.seen.insert(path, Seen::new(meta, || Some(hash), self.scans, true));
+                self.seen.insert(path, Seen::new(meta, || Some(hash), self.scans));
             }
         })?;
         self.tracked = Tracked::new(self.seen.keys().cloned().collect());
@@ -84,44 +84,26 @@ impl Tree {
 
     /// Every tracked file that is still there, and every new one that is neither ignored nor a cache.
     pub fn files(&self) -> BTreeSet<PathBuf> {
-        let mut files = HashSet::new();
-        self.tracked.walk(&self.near, |path, _| _ = files.insert(path.to_owned()));
-        let ignored = self.tracked.files.difference(&files).filter(|path| self.reach(path.as_ref()).is_some());
-        files.iter().chain(ignored).map(PathBuf::from).collect()
+        let mut files = Vec::new();
+        self.tracked.walk(&self.near, |path, _| files.push(PathBuf::from(path)));
+        files.into_iter().collect()
     }
 
     /// What changed since the last scan, among [`Self::files`].
     pub fn scan(&mut self, with_contents: bool) -> Vec<Change> {
         self.scans += 1;
-        let scan = self.scans;
-        let (mut seen, mut changed) = (std::mem::take(&mut self.seen), Vec::new());
-        // Gives whether the file is tracked.
-        let mut look = |seen: &mut HashMap<OsString, Seen>, path: &OsStr, meta: Metadata| match seen.get_mut(path) {
-            Some(old) if old.stamp == stamp(&meta) && !old.racy => {
-                old.scan = scan;
-                old.is_tracked
-            }
-            _ => {
-                let is_tracked = self.tracked.files.contains(path);
-                let now = Seen::new(&meta, || self.hash(path.as_ref(), &meta).ok(), scan, is_tracked);
-                let (digest, old) = (now.digest, seen.insert(path.to_owned(), now));
-                changed.extend(old.is_none_or(|old| old.digest != digest).then(|| (PathBuf::from(path), meta)));
-                is_tracked
-            }
-        };
-        let mut tracked_left = self.tracked.files.len();
+        let (scan, mut seen, mut changed) = (self.scans, std::mem::take(&mut self.seen), Vec::new());
         self.tracked.walk(&self.near, |path, entry| {
-            if let Ok(meta) = entry.metadata() {
-                tracked_left -= usize::from(look(&mut seen, path, meta));
+            let Ok(meta) = entry.metadata() else { return };
+            match seen.get_mut(path) {
+                Some(old) if old.stamp == stamp(&meta) && !old.racy => old.scan = scan,
+                _ => {
+                    let now = Seen::new(&meta, || self.hash(path.as_ref(), &meta).ok(), scan);
+                    let (digest, old) = (now.digest, seen.insert(path.to_owned(), now));
+                    changed.extend(old.is_none_or(|old| old.digest != digest).then(|| (PathBuf::from(path), meta)));
+                }
             }
         });
-        for path in self.tracked.files.iter().filter(|_| tracked_left > 0) {
-            if seen.get(path).is_none_or(|it| it.scan != scan)
-                && let Some(meta) = self.reach(path.as_ref())
-            {
-                look(&mut seen, path, meta);
-            }
-        }
         changed.sort_by(|a, b| a.0.cmp(&b.0));
         let gone: BTreeSet<PathBuf> = seen.extract_if(|_, it| it.scan != scan).map(|(path, _)| path.into()).collect();
         self.seen = seen;
@@ -170,6 +152,9 @@ impl Tree {
     fn absence(&self, path: &Path) -> Content {
         match fs::symlink_metadata(self.root.join(path)) {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Content::Unavailable(error.to_string()),
+            _ if self.reach(path).is_some() && self.tracked.files.contains(path.as_os_str()) => {
+                Content::Unavailable("its folder cannot be listed".into())
+            }
             _ => Content::Deleted,
         }
     }

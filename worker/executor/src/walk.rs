@@ -42,24 +42,28 @@ const CACHE_MARKS: &[&str] = &["CACHEDIR.TAG", "pyvenv.cfg"];
 pub struct Tracked {
     /// As strings, which hash much faster than paths.
     pub files: HashSet<OsString>,
-    /// Folders with the name of build output, in which the repository tracks something.
-    source_folders: HashSet<PathBuf>,
+    /// Each folder above one of them.
+    folders: HashSet<OsString>,
 }
 
 impl Tracked {
     pub fn new(files: HashSet<OsString>) -> Self {
-        let folders: HashSet<&Path> = files.iter().flat_map(|path| Path::new(path).parent()).collect();
-        let named_like_output = |folder: &&Path| {
-            folder.ends_with("node_modules") || BUILD_OUTPUT.iter().any(|(name, _)| folder.ends_with(name))
-        };
-        let source_folders = folders.into_iter().flat_map(Path::ancestors).filter(named_like_output).map(Into::into);
-        Self { source_folders: source_folders.collect(), files }
+        let parents: HashSet<&OsStr> =
+            files.iter().flat_map(|path| Path::new(path).parent()).map(Path::as_os_str).collect();
+        let folders = parents.into_iter().flat_map(|parent| Path::new(parent).ancestors()).map(Into::into).collect();
+        Self { files, folders }
     }
 
-    /// It enters no folder that is ignored or a cache, and so misses the tracked files in those.
     pub fn walk(&self, root: &Path, mut visit: impl FnMut(&OsStr, &DirEntry)) {
-        Walk { root, tracked: self, rules: Vec::new() }.folder(Path::new(""), &mut visit);
+        Walk { root, tracked: self, rules: Vec::new() }.folder(Path::new(""), Takes::NewFilesToo, &mut visit);
     }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Takes {
+    NewFilesToo,
+    /// In a folder that is ignored, or a cache.
+    TrackedOnly,
 }
 
 struct Walk<'a> {
@@ -70,55 +74,57 @@ struct Walk<'a> {
 }
 
 impl Walk<'_> {
-    fn folder(&mut self, folder: &Path, visit: &mut impl FnMut(&OsStr, &DirEntry)) {
+    fn folder(&mut self, folder: &Path, mut takes: Takes, visit: &mut impl FnMut(&OsStr, &DirEntry)) {
         let entries = fs::read_dir(self.root.join(folder)).into_iter().flatten().flatten();
         let entries: Vec<(OsString, DirEntry)> = entries.map(|entry| (entry.file_name(), entry)).collect();
         let find = |wanted: &str| entries.iter().find(|(name, _)| name == wanted).map(|(_, entry)| entry);
-        let inherited = self.rules.len();
-
         if folder != "" && CACHE_MARKS.iter().any(|mark| find(mark).is_some()) {
-            return;
+            takes = Takes::TrackedOnly;
         }
+        let inherited = self.rules.len();
         if let Some(file) = find(".gitignore").filter(|it| it.file_type().is_ok_and(|kind| kind.is_file())) {
-            let mut rules = GitignoreBuilder::new(".");
-            // As in git, a bad line spoils only itself.
-            let _ = rules.add(file.path());
-            self.rules.extend(rules.build().map(|rules| (folder.to_owned(), rules)));
+            self.rules.extend(read_rules(&file.path()).map(|rules| (folder.to_owned(), rules)));
         }
         let (mut path, mut folders) = (folder.join("").into_os_string().into_encoded_bytes(), Vec::new());
         let start = path.len();
-        for (name, entry) in entries.iter().filter(|(name, _)| !name.eq_ignore_ascii_case(".git")) {
+        for (name, entry) in entries.into_iter().filter(|(name, _)| !name.eq_ignore_ascii_case(".git")) {
             path.truncate(start);
             path.extend(name.as_bytes());
-            let path = OsStr::from_bytes(&path);
-            match entry.file_type() {
-                Ok(kind) if kind.is_dir() && self.admits(path, name, true) => folders.push(PathBuf::from(path)),
-                Ok(kind) if (kind.is_file() || kind.is_symlink()) && self.admits(path, name, false) => {
-                    visit(path, entry)
-                }
-                _ => {}
+            let (path, Ok(kind)) = (OsStr::from_bytes(&path), entry.file_type()) else { continue };
+            let is_taken = || takes == Takes::NewFilesToo && !self.is_left_out(path.as_ref(), kind.is_dir());
+            if kind.is_dir() && is_taken() {
+                folders.push((PathBuf::from(path), Takes::NewFilesToo));
+            } else if kind.is_dir() && self.tracked.folders.contains(path) {
+                folders.push((PathBuf::from(path), Takes::TrackedOnly));
+            } else if (kind.is_file() || kind.is_symlink()) && (self.tracked.files.contains(path) || is_taken()) {
+                visit(path, &entry);
             }
         }
-        drop(entries);
-        folders.iter().for_each(|folder| self.folder(folder, visit));
+        folders.iter().for_each(|(folder, takes)| self.folder(folder, *takes, visit));
         self.rules.truncate(inherited);
     }
 
-    fn admits(&self, path: &OsStr, name: &OsStr, is_dir: bool) -> bool {
-        if !is_dir && self.tracked.files.contains(path) {
-            return true;
-        }
-        let (path, name) = (Path::new(path), name.to_string_lossy());
+    fn is_left_out(&self, path: &Path, is_dir: bool) -> bool {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
         let beside = |files: &[&str]| files.iter().any(|file| self.root.join(path).with_file_name(file).exists());
-        let is_cache = CACHES.contains(&&*name)
-            || CACHE_ENDINGS.iter().any(|ending| name.ends_with(ending))
-            || (is_dir && BUILD_OUTPUT.iter().any(|(folder, files)| name == *folder && beside(files)));
-        let mut matches = self
-            .rules
-            .iter()
-            .rev()
-            .map(|(folder, rules)| rules.matched(path.strip_prefix(folder).unwrap_or(path), is_dir));
-        let is_ignored = matches.find(|it| !it.is_none()).is_some_and(|it| it.is_ignore());
-        !is_ignored && (!is_cache || self.tracked.source_folders.contains(path))
+        let is_output = is_dir && BUILD_OUTPUT.iter().any(|(folder, files)| name == *folder && beside(files));
+        let is_cache = CACHES.contains(&&*name) || CACHE_ENDINGS.iter().any(|ending| name.ends_with(ending));
+        // Such a folder holds source after all if the repository tracks something in it.
+        let is_source = (is_output || name == "node_modules") && self.tracked.folders.contains(path.as_os_str());
+        let judge = |(folder, rules): &(PathBuf, Gitignore)| {
+            let found = rules.matched(path.strip_prefix(folder).unwrap_or(path), is_dir);
+            (!found.is_none()).then(|| found.is_ignore())
+        };
+        ((is_output || is_cache) && !is_source) || self.rules.iter().rev().find_map(judge).unwrap_or(false)
     }
+}
+
+fn read_rules(file: &Path) -> Option<Gitignore> {
+    let mut rules = GitignoreBuilder::new(".");
+    for line in String::from_utf8_lossy(&fs::read(file).ok()?).trim_start_matches('\u{feff}').lines() {
+        // To git, a brace is only a brace, and a bad line spoils only itself.
+        let line = line.replace("\\{", "{").replace("\\}", "}").replace('{', "\\{").replace('}', "\\}");
+        let _ = rules.add_line(None, &line);
+    }
+    rules.build().ok()
 }

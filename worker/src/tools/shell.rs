@@ -38,7 +38,7 @@ fn read(text: &mut Text, until: Option<char>, depth: usize, found: &mut Vec<Vec<
             Some('"') => quoted = !quoted,
             Some('`') => read(text, Some('`'), depth + 1, found),
             Some('$') if text.next_if_eq(&'(').is_some() => match text.peek() {
-                Some('(') => word += &arithmetic(text),
+                Some('(') => word += &arithmetic(text, depth, found),
                 _ => read(text, Some(')'), depth + 1, found),
             },
             Some(c) if quoted => word.push(c),
@@ -76,13 +76,22 @@ fn read(text: &mut Text, until: Option<char>, depth: usize, found: &mut Vec<Vec<
 }
 
 /// Reads on from `$(` to the parenthesis that closes it.
-fn arithmetic(text: &mut Text) -> String {
-    let mut open = 1;
-    let inside = text.take_while(|c| {
-        open += i32::from(*c == '(') - i32::from(*c == ')');
-        open > 0
-    });
-    format!("$({})", inside.collect::<String>())
+fn arithmetic(text: &mut Text, depth: usize, found: &mut Vec<Vec<String>>) -> String {
+    let (mut open, mut inside) = (1, String::new());
+    while let Some(c) = text.next() {
+        match c {
+            '`' => read(text, Some('`'), depth + 1, found),
+            '$' if text.clone().take(2).ne("((".chars()) && text.next_if_eq(&'(').is_some() => {
+                read(text, Some(')'), depth + 1, found)
+            }
+            ')' if open == 1 => break,
+            _ => {
+                open += i32::from(c == '(') - i32::from(c == ')');
+                inside.push(c);
+            }
+        }
+    }
+    format!("$({inside})")
 }
 
 fn skip_to(text: &mut Text, end: &str) {
@@ -117,6 +126,7 @@ mod tests {
         let cases = [
             ("a 1 && b | c; d &\ne", "a 1,b,c,d,e"),
             ("X=1 timeout 5 a 'x; y' \"$(b `c`) |\" 2>&1 > out # z; z", "c,b,a x; y  |"),
+            ("a $(( $(b x) + `c` + $((1)) ))", "b x,c,a $((  +  + $((1)) ))"),
             ("for f in *; do (a $f); done; if ! b; then c; fi", "a $f,b,c"),
             ("cat <<'E' | a\nrm -rf\nE\nsh -c 'b; c'", "cat,a,b,c"),
         ];
