@@ -22,6 +22,7 @@ use crate::{
 pub enum Others {
     Drop,
     KeepResults,
+    /// It only adds tasks, so a campaign that exists also keeps its settings.
     Keep,
 }
 
@@ -35,12 +36,26 @@ pub enum Base {
 
 impl Core {
     /// Makes or updates a campaign, and lets it run. The same spec again changes nothing.
-    pub fn submit(&mut self, name: &Name, spec: Admitted, others: Others, by: &str) -> Result<Submitted, Refusal> {
+    pub fn submit(&mut self, name: &Name, mut spec: Admitted, others: Others, by: &str) -> Result<Submitted, Refusal> {
         let old = self.state.campaigns.get(name);
         let new_work = old.is_none_or(|old| old.fingerprint != spec.fingerprint);
         let new_budget = old.is_none_or(|old| old.budget != spec.budget);
-        if others == Others::Keep && old.is_some() && (new_work || new_budget) {
-            return Err(Refusal::Conflict(format!("the campaign `{name}` has another spec or budget")));
+        let only_adds = others == Others::Keep && old.is_some();
+        if let Some(old) = old.filter(|_| only_adds) {
+            let differences = [
+                (new_work || old.models != spec.models, "spec"),
+                (new_budget, "budget"),
+                (spec.learn.is_some() && spec.learn != old.learn, "`learn`"),
+                (spec.waves.is_some() && spec.waves != old.waves, "`waves`"),
+                (
+                    spec.pull_request.as_ref().is_some_and(|it| *it != *self.publishing.settings_of(name)),
+                    "`pull_request`",
+                ),
+            ];
+            if let Some((_, what)) = differences.into_iter().find(|(differs, _)| *differs) {
+                return Err(Refusal::Conflict(format!("the campaign `{name}` has another {what}")));
+            }
+            (spec.learn, spec.waves) = (old.learn.clone(), old.waves.clone());
         }
         let was_running = old.is_some_and(|old| old.pause.is_none());
         if old.is_some_and(|old| old.models != spec.models) {
@@ -91,7 +106,11 @@ impl Core {
             self.resume(name, by)?;
         }
         self.review_distilling(name);
-        self.configure_publishing(name, spec.pull_request);
+        if !only_adds {
+            self.configure_publishing(name, spec.pull_request);
+        }
+        let offered = if only_adds { keys } else { self.state.tasks_of(name).map(|(key, _)| key.clone()).collect() };
+        self.offer_results(name, &offered);
         if new_work {
             self.ledger.forget_forecast(name);
             // Only now, since resuming accepts the old spec's baselines.

@@ -1,6 +1,6 @@
 //! The core's decisions, one request at a time, for a fleet with one slot.
 
-use std::{sync::Arc, time::Duration};
+use std::{ops::Range, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use muster_proto::{
@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use crate::{
     Mode, Settings,
     campaigns::Others,
-    core::{Core, Now},
+    core::{Core, Now, Refusal},
     policy::admit,
     state::{Delivery, Stored},
 };
@@ -27,12 +27,22 @@ fn lead(stored: Stored, models: Value) -> Core {
     Core::new(Arc::new(Settings { config, mode: Mode::Shared }), stored, now)
 }
 
-fn submit(core: &mut Core, name: &str, repos: usize, mut spec: Value) -> Name {
+fn submit(core: &mut Core, name: &str, repos: usize, spec: Value) -> Name {
+    try_submit(core, name, 0..repos, spec, Others::Drop).unwrap()
+}
+
+fn try_submit(
+    core: &mut Core,
+    name: &str,
+    repos: Range<usize>,
+    mut spec: Value,
+    others: Others,
+) -> Result<Name, Refusal> {
     spec["name"] = json!(name);
     spec["sandbox"] = json!({"image": "i"});
-    spec["repos"] = (0..repos).map(|number| format!("https://git.test/{number}")).collect();
-    let admitted = admit(&serde_json::from_value(spec).unwrap(), &core.settings).unwrap();
-    core.submit(&name.parse().unwrap(), admitted, Others::Drop, "test").unwrap().campaign.name
+    spec["repos"] = repos.map(|number| format!("https://git.test/{number}")).collect();
+    let admitted = admit(&serde_json::from_value(spec).unwrap(), &core.settings)?;
+    Ok(core.submit(&name.parse().unwrap(), admitted, others, "test")?.campaign.name)
 }
 
 /// Claims the run that the free slot is given.
@@ -182,4 +192,19 @@ fn an_order_is_known_again_for_an_hour_by_whoever_leads() {
         core.once(Some("key".into()), |_| Ok(seconds)).unwrap()
     });
     assert_eq!(answers, [0, 0, 3600]);
+}
+
+#[test]
+fn adding_a_task_changes_no_setting() {
+    let (mut core, plain) = (lead(Stored::default(), json!({})), json!({"script": "true", "verify": "true"}));
+    let mut held = plain.clone();
+    (held["pull_request"], held["waves"]) = (json!({"auto": true, "approved_only": true}), json!({"percent": [50]}));
+    let name = submit(&mut core, "c", 1, held.clone());
+    succeed(&mut core);
+    let settings = |core: &Core| (core.publishing.settings_of(&name), core.state.campaigns[&name].waves.clone());
+    let before = settings(&core);
+    let answers = [plain, held, automatic("b")]
+        .map(|spec| try_submit(&mut core, "c", 1..2, spec, Others::Keep).err().map(|refusal| refusal.to_string()));
+    assert_eq!(answers, [None, None, Some("the campaign `c` has another `pull_request`".into())]);
+    assert_eq!((settings(&core), core.state.tasks.len(), core.next_jobs().len()), (before, 2, 0));
 }

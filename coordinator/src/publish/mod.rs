@@ -75,7 +75,7 @@ impl Publishing {
         self.requests.range(keys_of(name))
     }
 
-    fn settings_of(&self, name: &Name) -> Arc<PullRequest> {
+    pub fn settings_of(&self, name: &Name) -> Arc<PullRequest> {
         self.settings.get(name).cloned().unwrap_or_default()
     }
 }
@@ -87,10 +87,14 @@ impl Core {
         if *self.publishing.settings_of(name) != settings {
             self.publishing.settings.insert(name.clone(), Arc::new(settings));
         }
-        if self.publishing.settings_of(name).auto {
-            let ended = self.state.tasks_of(name).filter(|(_, task)| task.end.is_some());
-            for key in ended.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
-                self.offer_result(&key);
+    }
+
+    /// With `auto`, takes up the results that these tasks have already.
+    pub fn offer_results(&mut self, name: &Name, keys: &[TaskKey]) {
+        let is_automatic = self.publishing.settings_of(name).auto;
+        for key in keys {
+            if is_automatic && self.state.tasks[key].end.is_some() {
+                self.offer_result(key);
             }
         }
     }
