@@ -54,6 +54,10 @@ pub fn admit(spec: &Spec, settings: &Settings) -> Result<Admitted, Invalid> {
         return Err(Invalid::new("allow_hosts", format!("{host} is not in this fleet's `limits.hosts`")));
     }
     let (has_agent, unverified) = (forms().any(|it| it.has_agent()), forms().any(|it| !it.has_checks()));
+    if spec.pull_request.as_ref().is_some_and(|request| request.auto && !request.unverified) {
+        let problem = "would publish nothing, since no task has checks: add `verify`, or set `pull_request.unverified`";
+        Invalid::unless(forms().any(|it| it.has_checks()), "pull_request.auto", problem)?;
+    }
     let budget = bound_budget(spec.budget.clone(), &config.limits)?;
     if let Some(name) = work.harness.mcp.iter().find(|name| !config.mcp.contains_key(*name)) {
         return Err(Invalid::new("mcp", format!("the config has no [mcp.{name}]")));

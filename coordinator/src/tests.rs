@@ -8,6 +8,7 @@ use muster_proto::{
     ids::Name,
     message::*,
     price::Usage,
+    spec::Spec,
     status::{Cause, Failure, Reason},
     units::Usd,
 };
@@ -207,4 +208,20 @@ fn adding_a_task_changes_no_setting() {
         .map(|spec| try_submit(&mut core, "c", 1..2, spec, Others::Keep).err().map(|refusal| refusal.to_string()));
     assert_eq!(answers, [None, None, Some("the campaign `c` has another `pull_request`".into())]);
     assert_eq!((settings(&core), core.state.tasks.len(), core.next_jobs().len()), (before, 2, 0));
+}
+
+#[test]
+fn auto_leaves_out_a_task_without_checks_where_others_have_them() {
+    let mut core = lead(Stored::default(), json!({}));
+    let rows = json!([
+        {"id": "checked", "repo": "https://git.test/0", "verify": "true"},
+        {"id": "unchecked", "repo": "https://git.test/1"},
+    ]);
+    let spec = json!({"name": "c", "sandbox": {"image": "i"}, "script": "true", "tasks": rows, "pull_request": {"auto": true}});
+    let mut spec: Spec = serde_json::from_value(spec).unwrap();
+    spec.list_rows().unwrap();
+    core.submit(&spec.name, admit(&spec, &core.settings).unwrap(), Others::Drop, "test").unwrap();
+    succeed(&mut core);
+    succeed(&mut core);
+    assert_eq!(core.next_jobs().iter().map(|job| job.key.1).collect::<Vec<_>>(), [0]);
 }

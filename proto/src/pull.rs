@@ -20,6 +20,8 @@ pub struct Pull {
     pub branch: String,
     /// The last commit that Muster pushed.
     pub commit: Option<String>,
+    /// Whether the task's present result was pushed, and has its request if it is to have one.
+    pub published: bool,
     pub checks: Checks,
     pub review: Reviewed,
     pub conflict: bool,

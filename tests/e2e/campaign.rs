@@ -248,6 +248,15 @@ fn a_command_that_could_not_publish_says_so_and_exits_1() {
 }
 
 #[test]
+fn a_request_that_a_person_took_over_still_counts_as_published() {
+    let (project, forge) = publishing_by_itself(json!({}));
+    project.run().exits(0);
+    forge.push("web", "muster/c", "echo mine > b");
+    assert_has(&project.muster("status c").stdout, "/web: someone else has pushed to muster/c");
+    project.run().exits(0);
+}
+
+#[test]
 fn a_replay_publishes_nothing_and_waits_for_no_wave() {
     let (project, forge) = publishing_by_itself(json!({"waves": {"percent": [50], "approve": true}}));
     project.run().exits(1);

@@ -39,6 +39,7 @@ pub async fn settle(api: &Api, name: &Name, stop: &CancellationToken) -> Result<
 /// Whether `auto` has published each success that it took, or holds it for approval. Names those that it has not.
 pub fn check_published(name: &Name, tasks: &[Task]) -> bool {
     let why_not = |pull: &Pull| match &pull.detail {
+        _ if pull.published || pull.waits_for == Some(Wait::Approval) => None,
         Some(detail) => Some(one_line(detail)),
         None => (pull.waits_for == Some(Wait::Queue)).then(|| "it is still in the queue".into()),
     };

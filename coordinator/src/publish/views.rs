@@ -36,6 +36,7 @@ impl Core {
             number: seen.map(|seen| seen.number),
             branch: request.branch.clone(),
             commit: request.pushed.as_ref().map(|pushed| pushed.commit.clone()),
+            published: request.applied.as_ref().is_some_and(|applied| Some(&applied.run) == task.run.as_ref()),
             checks: seen.map(|seen| seen.checks).unwrap_or_default(),
             review: seen.map(|seen| seen.review).unwrap_or_default(),
             conflict: seen.is_some_and(|seen| seen.is_open() && seen.mergeable == Mergeable::Conflict),

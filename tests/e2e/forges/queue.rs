@@ -95,7 +95,8 @@ fn auto_publishes_only_verified_successes() {
     site.repos(&["api"]);
     site.forge.repo("bad", &[], "echo other > a");
     site.campaign(json!({"verify": [], "pull_request": {"auto": true}}));
-    site.project.run().exits(0);
+    assert_has(&site.project.run().exits(2).stderr, "would publish nothing, since no task has checks");
+    site.run(json!({"verify": []}));
     assert_has(
         &site.muster("publish c", 0).stderr,
         "Left out: 1 skipped, 1 unverified. --unverified publishes those too.",
