@@ -1,6 +1,6 @@
 //! Carries an order out once, however often a client that lost the answer sends it.
 
-use std::time::Duration;
+use std::{cmp::Reverse, time::Duration};
 
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -11,6 +11,10 @@ use crate::{
 
 /// Longer than the command line goes on trying.
 const KEPT_FOR: Duration = Duration::from_secs(3600);
+/// Of all receipts, since every snapshot of the journal holds them.
+const MOST_BYTES: usize = 8 << 20;
+/// A receipt's key and time.
+const OVERHEAD: usize = 100;
 
 impl Core {
     /// The answer is stored with the order's own changes, so the next leader has both or neither.
@@ -30,7 +34,16 @@ impl Core {
         Ok(done)
     }
 
+    /// The oldest go first, since a client that lost an answer asks again at once.
     pub fn sweep_receipts(&mut self) {
-        self.state.receipts.retain(|receipt| self.now.wall < receipt.at + KEPT_FOR);
+        let mut receipts: Vec<&Receipt> = self.state.receipts.values().collect();
+        receipts.sort_unstable_by_key(|receipt| Reverse(receipt.at));
+        let mut bytes = 0;
+        let first_too_many = receipts.into_iter().find(|receipt| {
+            bytes += OVERHEAD + receipt.answer.len();
+            bytes > MOST_BYTES
+        });
+        let dropped_until = first_too_many.map(|receipt| receipt.at).max(Some(self.now.wall - KEPT_FOR));
+        self.state.receipts.retain(|receipt| Some(receipt.at) > dropped_until);
     }
 }

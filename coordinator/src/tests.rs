@@ -225,3 +225,13 @@ fn auto_leaves_out_a_task_without_checks_where_others_have_them() {
     succeed(&mut core);
     assert_eq!(core.next_jobs().iter().map(|job| job.key.1).collect::<Vec<_>>(), [0]);
 }
+
+#[test]
+fn the_oldest_answers_make_way_when_there_are_too_many_bytes_of_them() {
+    let mut core = lead(Stored::default(), json!({}));
+    for number in 0..3 {
+        core.once(Some(number.to_string()), |_| Ok("x".repeat(3 << 20))).unwrap();
+        core = successor(&mut core, number + 1);
+    }
+    assert_eq!(core.state.receipts.keys().collect::<Vec<_>>(), ["1", "2"]);
+}

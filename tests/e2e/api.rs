@@ -5,7 +5,7 @@ use std::process::Command;
 use muster_testkit::{
     BUSYBOX, Fleet, Model, Process, Project, Reply, assert_has,
     fleet::Nats,
-    server::{Recorder, free_port},
+    server::{Plain, Recorder, Seen, free_port},
     wait_until,
 };
 use ring::hmac;
@@ -97,19 +97,37 @@ fn tokens_have_names_and_rights() {
     assert_has(&fleet.new_coordinator(free_port()).wait().exits(2).stderr, "does not start without a token");
 }
 
+/// The coordinator's answer, as a success.
+fn forward(request: &Seen, coordinator: &str) -> Plain {
+    let mut curl = Command::new("curl");
+    curl.args(["-s", "--noproxy", "*", "-X", &request.method, "--data-binary", &request.body]);
+    for name in ["authorization", "content-type", "idempotency-key"] {
+        curl.args(["-H", &format!("{name}: {}", request.header(name))]);
+    }
+    (200, vec![], Process::start(curl.arg(format!("{coordinator}{}", request.path))).wait().stdout.into())
+}
+
+#[test]
+fn a_key_that_comes_with_another_body_or_query_is_another_order() {
+    let fleet = fleet_without_workers("");
+    let added = |query: &str, repos: usize| {
+        fleet.project.write("body", spec("c", remote_repos(repos)).to_string());
+        let headers = "--oauth2-bearer the-admin-token -H 'Content-Type: application/json' -H 'Idempotency-Key: k'";
+        let url = format!("http://127.0.0.1:{}/v1/campaigns{query}", fleet.port);
+        let answer = fleet.project.sh(&format!("curl -s --noproxy '*' {headers} -d @body '{url}'"));
+        serde_json::from_str::<Value>(&answer).unwrap()["added"].take()
+    };
+    assert_eq!([added("", 1), added("", 1), added("", 3), added("?partial=true", 3)], [1, 1, 2, 0]);
+}
+
 #[test]
 fn an_order_whose_answer_was_lost_is_carried_out_once() {
     let mut fleet = fleet_without_workers("");
     fleet.api("POST", "/v1/campaigns", Some(&spec("c", remote_repos(2))));
     let coordinator = fleet.project.env["MUSTER_SERVER"].clone();
     let proxy = Recorder::start(move |request, earlier| {
-        let mut curl = Command::new("curl");
-        curl.args(["-s", "--noproxy", "*", "--data-binary", &request.body, &format!("{coordinator}{}", request.path)]);
-        for name in ["authorization", "content-type", "idempotency-key"] {
-            curl.args(["-H", &format!("{name}: {}", request.header(name))]);
-        }
-        let answer = Process::start(&mut curl).wait().stdout;
-        if earlier == 0 { (502, vec![], vec![]) } else { (200, vec![], answer.into()) }
+        let answer = forward(request, &coordinator);
+        if earlier == 0 { (502, vec![], vec![]) } else { answer }
     });
     fleet.project.env.insert("MUSTER_SERVER".into(), proxy.server.url());
     let cancel = || fleet.project.muster("cancel c --json").exits(0).json();

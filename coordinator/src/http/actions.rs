@@ -11,9 +11,9 @@ use serde::Deserialize;
 use url::{Position, Url};
 
 use super::{
-    App, By, Failure, auth,
+    App, Failure, auth,
     browser::back_to,
-    extract::{Form, Path},
+    extract::{Form, Path, Sender},
     reviewing::tasks_with_a_reason,
 };
 use crate::{
@@ -60,20 +60,20 @@ impl Fields {
 
 pub async fn act(
     State(app): State<App>,
-    by: By,
+    sender: Sender,
     Path((name, action)): Path<(Name, Action)>,
     headers: HeaderMap,
     Form(fields): Form<Fields>,
 ) -> Result<Redirect, Failure> {
-    let (by, selection) = (by.0.name, Selection { tasks: fields.tasks(), ..Selection::default() });
+    let (by, selection) = (sender.name.clone(), Selection { tasks: fields.tasks(), ..Selection::default() });
     let ruling = |verdict| {
         let note = fields.note().filter(|_| verdict == Verdict::Reject);
         Ruling { verdict, tickets: fields.ticket.iter().cloned().collect(), tasks: fields.tasks(), note }
     };
     match action {
-        Action::Approve => drop(app.rule(name, ruling(Verdict::Approve), by).await?),
-        Action::Reject => drop(app.rule(name, ruling(Verdict::Reject), by).await?),
-        Action::Reopen => drop(app.rule(name, ruling(Verdict::Reopen), by).await?),
+        Action::Approve => drop(app.rule(name, ruling(Verdict::Approve), sender).await?),
+        Action::Reject => drop(app.rule(name, ruling(Verdict::Reject), sender).await?),
+        Action::Reopen => drop(app.rule(name, ruling(Verdict::Reopen), sender).await?),
         Action::Pause => app.ask(move |core| core.pause_by(&name, &by)).await?,
         Action::Cancel => drop(app.ask(move |core| core.cancel(&name, &selection, &by)).await?),
         Action::Resume => app.ask(move |core| core.give_work(&name, |core| core.resume(&name, &by))).await?,

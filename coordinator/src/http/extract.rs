@@ -1,10 +1,14 @@
 //! What handlers take from a request. Refusals are in the API's own shape.
 
 use axum::{
+    body::Bytes,
     extract::{FromRequest, FromRequestParts, Request},
     http::{StatusCode, request::Parts},
+    middleware::Next,
+    response::Response,
 };
 use muster_proto::{api::IDEMPOTENCY_KEY, ids::digest};
+use ring::digest::SHA256;
 use serde::de::DeserializeOwned;
 
 use super::{Failure, auth::Caller};
@@ -52,7 +56,21 @@ impl<S: Send + Sync> FromRequestParts<S> for Sender {
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Failure> {
         let unknown = || Failure::new(StatusCode::UNAUTHORIZED, "the token is missing");
         let name = parts.extensions.get::<Caller>().ok_or_else(unknown)?.name.clone();
-        let key = parts.headers.get(IDEMPOTENCY_KEY).map(|key| digest(&(&name, parts.uri.path(), key.as_bytes())));
+        let key = parts.extensions.get::<OrderKey>().map(|key| digest(&(&name, &key.0)));
         Ok(Self { name, key })
     }
+}
+
+#[derive(Clone)]
+struct OrderKey(String);
+
+/// Binds an `Idempotency-Key` to the path, the query and the body, so that another order under it is not dropped.
+pub async fn bind_key(request: Request, next: Next) -> Result<Response, Failure> {
+    let Some(key) = request.headers().get(IDEMPOTENCY_KEY).cloned() else { return Ok(next.run(request).await) };
+    let (mut parts, body) = request.into_parts();
+    let body = Bytes::from_request(Request::from_parts(parts.clone(), body), &()).await;
+    let body = body.map_err(|refusal| Failure::new(refusal.status(), refusal.body_text()))?;
+    let content = ring::digest::digest(&SHA256, &body);
+    parts.extensions.insert(OrderKey(digest(&(key.as_bytes(), parts.uri.to_string(), content.as_ref()))));
+    Ok(next.run(Request::from_parts(parts, body.into())).await)
 }

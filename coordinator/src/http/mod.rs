@@ -87,6 +87,7 @@ pub fn router(coordinator: Handle, bus: Bus, settings: Arc<Settings>, token: Sec
     let desk = Arc::new(Desk::new(bus.clone()));
     let app = App { coordinator, bus, settings, tokens, desk, looked_at: watch::Sender::default() };
     Ok(router
+        .route_layer(middleware::from_fn(extract::bind_key))
         .route_layer(middleware::from_fn_with_state(app.clone(), auth::check))
         .merge(pages::routes().route_layer(middleware::from_fn_with_state(app.clone(), auth::check_page)))
         .merge(browser::routes())

@@ -14,8 +14,8 @@ use muster_proto::{
 };
 
 use super::{
-    Answer, App, By, Failure,
-    extract::{Body, Path, Query},
+    Answer, App, Failure,
+    extract::{Body, Path, Query, Sender},
     openapi::Routes,
 };
 use crate::{
@@ -48,9 +48,10 @@ impl App {
         Ok(self.desk.group(scope, patches).await?)
     }
 
-    pub(super) async fn rule(&self, name: Name, ruling: Ruling, by: String) -> Answer<Affected> {
-        let covered = self.groups(name.clone()).await?.covered_by(&ruling.tickets)?;
-        self.answer(move |core| Ok(Affected { tasks: core.rule(&name, ruling, covered, &by)? })).await
+    pub(super) async fn rule(&self, name: Name, ruling: Ruling, by: Sender) -> Answer<Affected> {
+        // A note makes its own ticket stale, so that is a refusal only if the order is new.
+        let covered = self.groups(name.clone()).await?.covered_by(&ruling.tickets);
+        self.once(by, move |core, by| Ok(Affected { tasks: core.rule(&name, ruling, covered?, by)? })).await
     }
 }
 
@@ -72,8 +73,13 @@ async fn members(
     Ok(Json(members.ok_or_else(|| Refusal::NotFound(format!("group `{group}` among the patches as they are now")))?))
 }
 
-async fn rule(State(app): State<App>, by: By, Path(name): Path<Name>, Body(ruling): Body<Ruling>) -> Answer<Affected> {
-    app.rule(name, ruling, by.0.name).await
+async fn rule(
+    State(app): State<App>,
+    by: Sender,
+    Path(name): Path<Name>,
+    Body(ruling): Body<Ruling>,
+) -> Answer<Affected> {
+    app.rule(name, ruling, by).await
 }
 
 async fn report(State(app): State<App>, Path(name): Path<Name>) -> Result<impl IntoResponse, Failure> {

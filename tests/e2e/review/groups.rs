@@ -170,3 +170,18 @@ fn a_long_hunk_is_shortened_in_the_list_and_approved_only_where_it_is_whole() {
     assert_has(&at_a_terminal(project, "review c", "e\na\n"), "last-line");
     assert_eq!(approved(project), ["x"]);
 }
+
+#[test]
+fn a_note_that_is_sent_again_gets_its_first_answer() {
+    let model = Model::start(careless);
+    let mut fleet = Fleet::start(agents(&["x"], &model));
+    fleet.add_worker(1);
+    let project = &fleet.project;
+    project.run().exits(0);
+    project.write("body", json!({"verdict": "reject", "tickets": tickets(project), "note": "Again."}).to_string());
+    let headers = format!("--oauth2-bearer {TOKEN} -H 'Content-Type: application/json' -H 'Idempotency-Key: k'");
+    let url = format!("http://127.0.0.1:{}/v1/campaigns/c/review", fleet.port);
+    let send = || project.sh(&format!("curl -s --noproxy '*' {headers} -d @body {url}"));
+    assert_eq!([send(), send()], [r#"{"tasks":1}"#; 2]);
+    assert_eq!(project.live_tasks()[0]["earlier_runs"].as_array().unwrap().len(), 1);
+}
