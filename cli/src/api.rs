@@ -66,21 +66,30 @@ impl Api {
         if self.is_local { format!("{page}#token={}", self.token.expose_secret()) } else { page }
     }
 
-    /// Rides out a coordinator's restart, and finds the one that leads. The key lets it tell an order that it has
-    /// carried out already, and whose answer was lost.
     async fn send(
         &self,
         method: Method,
         path: &str,
         finish: impl Fn(RequestBuilder) -> RequestBuilder,
     ) -> Result<Vec<u8>> {
+        self.send_as(&unique(), method, path, finish).await
+    }
+
+    /// Rides out a coordinator's restart, and finds the one that leads. `key` lets it tell an order that it has
+    /// carried out already, and whose answer was lost.
+    async fn send_as(
+        &self,
+        key: &str,
+        method: Method,
+        path: &str,
+        finish: impl Fn(RequestBuilder) -> RequestBuilder,
+    ) -> Result<Vec<u8>> {
         let (began, mut pause, mut said) = (Instant::now(), Duration::from_millis(2), false);
-        let key = unique();
         loop {
             let (server, _) = self.address();
             let request = (self.http.request(method.clone(), format!("{server}{path}")))
                 .bearer_auth(self.token.expose_secret())
-                .header(api::IDEMPOTENCY_KEY, &key);
+                .header(api::IDEMPOTENCY_KEY, key);
             let exchange = async {
                 let response = finish(request).send().await?;
                 reqwest::Result::Ok((response.status(), response.bytes().await?))
@@ -125,7 +134,12 @@ impl Api {
     }
 
     pub async fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T> {
-        Ok(serde_json::from_slice(&self.send(Method::POST, path, |request| request.json(body)).await?)?)
+        self.post_as(&unique(), path, body).await
+    }
+
+    /// For an order that the state folder's next host may be given again, under the same `key`.
+    pub async fn post_as<T: DeserializeOwned>(&self, key: &str, path: &str, body: &impl Serialize) -> Result<T> {
+        Ok(serde_json::from_slice(&self.send_as(key, Method::POST, path, |request| request.json(body)).await?)?)
     }
 
     pub async fn delete(&self, name: &Name) -> Result<Affected> {

@@ -9,7 +9,7 @@ use std::{
     io::Write,
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, anyhow};
@@ -24,7 +24,7 @@ use serde::{Deserialize, Serialize};
 use tokio::{net::TcpListener, task::JoinHandle};
 use tokio_util::sync::CancellationToken;
 
-use crate::{api::Api, args::Pools, nats};
+use crate::{api::Api, args::Pools, nats, output::note};
 
 const WANTED: &str = "wanted";
 const KEPT_ADDRESS: &str = "pages.json";
@@ -58,6 +58,7 @@ pub async fn open(config: &Config, pools: Option<Pools>) -> Result<(Api, Option<
         wanted.lock_shared()?;
     }
     let address_file = folder.join("address.json");
+    let (began, mut said) = (Instant::now(), false);
     loop {
         if pools.is_some() || !is_locked(&folder.join(WANTED)) {
             match lock.try_lock() {
@@ -65,8 +66,16 @@ pub async fn open(config: &Config, pools: Option<Pools>) -> Result<(Api, Option<
                 Err(TryLockError::Error(error)) => return Err(error.into()),
                 Err(TryLockError::WouldBlock) => {}
             }
-            if let Some(address) = Address::read(&address_file).filter(|it| it.has_worker || pools.is_none()) {
-                return Ok((Api::new(&address.url, address.token.into(), true)?, None));
+            if let Some(address) = Address::read(&address_file) {
+                if address.has_worker || pools.is_none() {
+                    return Ok((Api::new(&address.url, address.token.into(), true)?, None));
+                }
+                if began.elapsed() > Duration::from_secs(2) && !std::mem::replace(&mut said, true) {
+                    note(format!(
+                        "Waiting for the command that is using {} to exit: it has no worker.",
+                        folder.display()
+                    ));
+                }
             }
         }
         tokio::time::sleep(Duration::from_millis(20)).await;

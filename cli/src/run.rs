@@ -8,7 +8,7 @@ use muster_proto::{
     api::{Affected, Campaign, Events, Following, State, Submitted, Task},
     config::Config,
     harness,
-    ids::Name,
+    ids::{Name, unique},
     message::Worker,
     spec::Spec,
     status::Cause,
@@ -73,11 +73,11 @@ pub async fn session_for_spec(global: &Global, spec: &Spec, source: &Source) -> 
 
 /// `verb` is "retry" or "approve".
 pub async fn act(global: &Global, name: Name, verb: &str, body: impl Serialize, watch: Watch) -> Result<Exit> {
-    let done = std::cell::Cell::new(false);
+    let (key, done) = (unique(), std::cell::Cell::new(false));
     let start = async |api: &Api| {
         // After a change of host it is not done a second time, to tasks that have since failed or blocked again.
         if !done.get() {
-            let Affected { tasks } = api.post(&format!("/v1/campaigns/{name}/{verb}"), &body).await?;
+            let Affected { tasks } = api.post_as(&key, &format!("/v1/campaigns/{name}/{verb}"), &body).await?;
             done.set(true);
             note(format!("{name}: {} will go on", counted(tasks, "task")));
             if tasks == 0 || !api.is_local() {

@@ -1,6 +1,10 @@
 //! A shared fleet, through its HTTP API.
 
-use std::process::Command;
+use std::{
+    fs::File,
+    process::Command,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use muster_testkit::{
     BUSYBOX, Fleet, Model, Process, Project, Reply, assert_has,
@@ -132,6 +136,45 @@ fn an_order_whose_answer_was_lost_is_carried_out_once() {
     fleet.project.env.insert("MUSTER_SERVER".into(), proxy.server.url());
     let cancel = || fleet.project.muster("cancel c --json").exits(0).json();
     assert_eq!(([cancel(), cancel()], proxy.seen().len()), ([json!({"tasks": 2}), json!({"tasks": 0})], 3));
+}
+
+/// While the file is open, commands take `url` for the host of the project's state folder.
+fn pose_as_host(project: &Project, url: &str, has_worker: bool) -> File {
+    project.sh("mkdir -p .muster/nats");
+    let address = json!({"url": url, "token": "the-admin-token", "has_worker": has_worker});
+    project.write(".muster/address.json", address.to_string());
+    let lock = File::create(project.path().join(".muster/lock")).unwrap();
+    lock.lock().unwrap();
+    lock
+}
+
+#[test]
+fn a_retry_whose_local_host_exited_before_it_answered_still_resumes() {
+    let fleet = fleet_without_workers("");
+    fleet.api("POST", "/v1/campaigns", Some(&spec("c", remote_repos(2))));
+    fleet.project.muster("cancel c").exits(0);
+    let (coordinator, has_exited) = (fleet.project.env["MUSTER_SERVER"].clone(), AtomicBool::new(false));
+    let host = Recorder::start(move |request, _| {
+        let answer = forward(request, &coordinator);
+        // To a command in local mode, 401 says that its host is gone.
+        if request.path.ends_with("/retry") && !has_exited.swap(true, Relaxed) { (401, vec![], vec![]) } else { answer }
+    });
+    let project = Project::default();
+    let _lock = pose_as_host(&project, &host.server.url(), true);
+    let retry = project.start("retry c --status cancelled");
+    wait_until("it resumes", || host.seen().iter().any(|request| request.path.ends_with("/resume")));
+    assert_has(&retry.stderr(), "c: 2 tasks will go on");
+}
+
+#[test]
+fn a_command_that_waits_for_a_host_without_a_worker_says_so() {
+    let project = Project::with_repos(["x"]);
+    project.campaign(json!({"script": "echo new > a"}));
+    let lock = pose_as_host(&project, "", false);
+    let run = project.start("run campaign.yaml");
+    wait_until("it says so", || run.stderr().contains("it has no worker"));
+    lock.unlock().unwrap();
+    assert_eq!(run.wait().exits(0).stderr.matches("it has no worker").count(), 1);
 }
 
 #[test]
