@@ -57,10 +57,11 @@ impl Core {
         Ok(())
     }
 
-    /// Lifts a pause unless that would also start tasks that nobody has asked for now.
+    /// Lifts a pause unless that would also start tasks that nobody has asked for now, or trust a price that proved wrong.
     pub fn resume_for_redoing(&mut self, name: &Name, by: &str) -> Result<(), Refusal> {
         let holds_others = |(_, task): (_, &Task)| task.redo.is_none() && self.status(name, task) == Status::Pending;
-        if self.state.tasks_of(name).any(holds_others) { Ok(()) } else { self.resume(name, by) }
+        let overbilled = self.campaign(name)?.pause.as_ref().is_some_and(|pause| pause.cause == Cause::Overbilled);
+        if overbilled || self.state.tasks_of(name).any(holds_others) { Ok(()) } else { self.resume(name, by) }
     }
 
     /// A private coordinator starts no work that it was not asked for, and no worker outlived the last one.

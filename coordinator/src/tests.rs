@@ -9,7 +9,7 @@ use muster_proto::{
     message::*,
     price::Usage,
     spec::Spec,
-    status::{Cause, Failure, Reason},
+    status::{Cause, Failure, Pause, Reason},
     units::Usd,
 };
 use serde_json::{Value, json};
@@ -234,4 +234,17 @@ fn the_oldest_answers_make_way_when_there_are_too_many_bytes_of_them() {
         core = successor(&mut core, number + 1);
     }
     assert_eq!(core.state.receipts.keys().collect::<Vec<_>>(), ["1", "2"]);
+}
+
+#[test]
+fn redoing_lifts_no_pause_for_a_bill_above_the_reservation() {
+    let left = [Cause::Requested, Cause::Overbilled].map(|cause| {
+        let mut core = lead(Stored::default(), json!({}));
+        let name = submit(&mut core, "c", 1, json!({"script": "true"}));
+        succeed(&mut core);
+        core.pause(&name, Pause::new(cause, ""));
+        core.resume_for_redoing(&name, "test").unwrap();
+        core.state.campaigns[&name].pause.as_ref().map(|pause| pause.cause)
+    });
+    assert_eq!(left, [None, Some(Cause::Overbilled)]);
 }

@@ -212,8 +212,9 @@ impl Errand<'_> {
         };
         if delete_branch {
             self.delete_branch(pushed).await?;
-            report.withdrawn = report.seen.is_none();
         }
+        // A first publication that got no further than its push would otherwise keep its branch for ever.
+        report.withdrawn = report.seen.is_none() && (delete_branch || self.job.request.applied.is_none());
         Ok(())
     }
 

@@ -90,7 +90,9 @@ impl Core {
 
     pub fn upkeep(&mut self, name: &Name, Chosen { tasks }: Chosen, by: &str) -> Result<Ordered, Refusal> {
         let ordered = self.order(name, &tasks, by, "update", |it| it.needs_keeping_up().then_some(Want::Upkeep))?;
-        self.resume_for_redoing(name, by)?;
+        if !ordered.tasks.is_empty() {
+            self.resume_for_redoing(name, by)?;
+        }
         Ok(ordered)
     }
 
@@ -147,12 +149,16 @@ impl Core {
         }
     }
 
-    /// The task's record, unless it is for another repository, or for another branch on which no request is open or
-    /// being opened.
+    /// The task's record, unless it is for another repository, or for another branch on which no request can be
+    /// open or about to open.
     pub(super) fn current_request(&self, key: &TaskKey) -> Option<&Request> {
         let is_pushing = self.publisher.flights.get(key).is_some_and(|flight| flight.pushes);
-        let stands =
-            |request: &&Request| request.open().is_some() || is_pushing || request.branch == self.branch_for(key);
+        let stands = |request: &&Request| {
+            request.open().is_some()
+                || request.may_be_open_unseen()
+                || is_pushing
+                || request.branch == self.branch_for(key)
+        };
         let repo = digest(&self.state.tasks[key].repo.identity());
         self.publishing.requests.get(key).filter(|request| request.repo == repo).filter(stands)
     }

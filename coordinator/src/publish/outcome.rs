@@ -23,7 +23,7 @@ pub struct Report {
     pub seen: Option<Seen>,
     pub applied: Option<Applied>,
     pub findings: Option<Findings>,
-    /// Nothing of the task is on the forge any more.
+    /// Nothing of the task is left to track.
     pub withdrawn: bool,
     pub fault: Option<Fault>,
 }

@@ -39,7 +39,6 @@ pub struct Flight {
 }
 
 /// Requests that the same limits hold back.
-#[derive(PartialEq)]
 struct Lane {
     forge: String,
     pushes: bool,
@@ -110,15 +109,16 @@ impl Core {
         for place in &due {
             key.1 = *place;
             let request = &self.publishing.requests[&key];
-            let lane = Lane {
-                forge: request.forge.clone(),
-                pushes: request.wants_publishing(),
-                has_place: request.awaits_checks(clock),
-            };
+            let (pushes, has_place) = (request.wants_publishing(), request.awaits_checks(clock));
+            let is_its_lane = |it: &Lane| it.pushes == pushes && it.has_place == has_place && it.forge == request.forge;
             // Once one has to wait, so do all in its lane, and they are passed over cheaply.
-            if full.contains(&lane) || request.not_before > Some(now) || self.publisher.flights.contains_key(&key) {
+            if full.iter().any(is_its_lane)
+                || request.not_before > Some(now)
+                || self.publisher.flights.contains_key(&key)
+            {
                 continue;
             }
+            let lane = Lane { forge: request.forge.clone(), pushes, has_place };
             let Some(step) = self.step_for(&key) else {
                 self.give_up_want(&key);
                 continue;

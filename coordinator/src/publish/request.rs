@@ -170,6 +170,11 @@ impl Request {
         self.applied.is_some() && !self.is_over()
     }
 
+    /// Whether the forge may have opened it, and the answer been lost.
+    pub fn may_be_open_unseen(&self) -> bool {
+        self.pushed.is_some() && self.seen.is_none() && (self.applied.is_none() || self.wants_publishing())
+    }
+
     /// If it is open, and Muster's own.
     pub fn open(&self) -> Option<(&Pushed, &Seen)> {
         self.pushed.as_ref().zip(self.seen.as_ref().filter(|seen| seen.is_open()))

@@ -175,3 +175,27 @@ fn a_request_for_changes_counts_where_the_forge_will_not_tell_its_authors_role()
     });
     site.comes_to(&["review"], json!({"api": "changes_requested"}));
 }
+
+#[test]
+fn a_request_that_may_have_been_opened_keeps_its_branch_until_it_is_closed() {
+    let site = Site::on(Kind::Github);
+    let forge = &site.forge;
+    site.repos(&["lost", "unheard"]);
+    site.run(json!({}));
+    for name in ["lost", "unheard"] {
+        let interference = move || if name == "lost" { Interference::LoseAnswer } else { Interference::Swallow };
+        forge.interfere(move |request| request.opens_a_request().then(interference));
+        let mut publisher = site.project.start(&format!("publish c {name}"));
+        wait_until("the moment has come", || match name {
+            "lost" => !forge.requests(name).is_empty(),
+            _ => forge.seen().iter().any(|request| request.opens_a_request() && request.path.contains(name)),
+        });
+        publisher.kill();
+    }
+    forge.interfere(|_| None);
+    site.run(json!({"pull_request": {"branch": "other"}}));
+    site.muster("close c unheard", 0);
+    site.muster("publish c", 0);
+    assert_eq!(site.pulls(&["state", "branch"]), json!({"lost": "open muster/c", "unheard": "open other"}));
+    assert_eq!(["lost", "unheard"].map(|name| forge.requests(name).len()), [1, 1]);
+}

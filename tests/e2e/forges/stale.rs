@@ -105,7 +105,7 @@ fn upkeep_lifts_no_pause_that_holds_other_tasks() {
 }
 
 #[test]
-fn an_upkeep_that_is_refused_lifts_no_pause() {
+fn an_upkeep_that_is_refused_or_orders_nothing_lifts_no_pause() {
     let site = Site::on(Kind::Github);
     site.repos(&["api"]);
     site.campaign(json!({}));
@@ -114,6 +114,7 @@ fn an_upkeep_that_is_refused_lifts_no_pause() {
     fleet.api("POST", "/v1/campaigns/c/pause", None);
     let token = &fleet.project.env["MUSTER_TOKEN"];
     assert_eq!(fleet.http("POST", "/v1/campaigns/c/upkeep", token, Some(&json!({"tasks": ["typo"]}))).0, 404);
+    assert_eq!(fleet.api("POST", "/v1/campaigns/c/upkeep", Some(&json!({})))["tasks"], json!([]));
     assert_eq!(fleet.api("GET", "/v1/campaigns/c", None)["pause"]["cause"], "requested");
 }
 
