@@ -182,6 +182,7 @@ impl Core {
             self.sweep_campaigns();
             self.sweep_outbox();
             self.sweep_receipts();
+            self.sweep_sessions();
         }
         self.grant();
         if std::mem::take(&mut self.reschedule) {

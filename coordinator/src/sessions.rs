@@ -5,10 +5,12 @@ use jiff::Timestamp;
 use crate::core::Core;
 
 impl Core {
-    /// Those that have run out by now are forgotten.
     pub fn sign_out(&mut self, session: String, end: Timestamp) {
-        self.state.signed_out.retain(|end| *end > self.now.wall);
         self.state.signed_out.insert(session, end);
+    }
+
+    pub fn sweep_sessions(&mut self) {
+        self.state.signed_out.retain(|end| *end > self.now.wall);
     }
 
     pub fn is_signed_out(&self, session: &str) -> bool {

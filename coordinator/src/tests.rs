@@ -248,3 +248,10 @@ fn redoing_lifts_no_pause_for_a_bill_above_the_reservation() {
     });
     assert_eq!(left, [None, Some(Cause::Overbilled)]);
 }
+
+#[test]
+fn a_signed_out_session_is_forgotten_when_it_would_have_ended() {
+    let mut core = lead(Stored::default(), json!({}));
+    core.sign_out("id".into(), core.now.wall + Duration::from_secs(60));
+    assert_eq!([59, 60].map(|seconds| successor(&mut core, seconds).is_signed_out("id")), [true, false]);
+}

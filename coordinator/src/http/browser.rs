@@ -42,7 +42,8 @@ pub async fn dress(request: Request, next: Next) -> Response {
             StatusCode::UNAUTHORIZED => render("sign_in.html", context! { next => here }),
             status => render("error.html", context! { problem, title => status.canonical_reason() }),
         };
-        response = (response.status(), page.map(Html).map_err(Failure::from)).into_response();
+        let cookie = response.headers_mut().remove(header::SET_COOKIE).map(|cookie| [(header::SET_COOKIE, cookie)]);
+        response = (response.status(), cookie, page.map(Html).map_err(Failure::from)).into_response();
     }
     let headers = [
         (header::CONTENT_SECURITY_POLICY, POLICY),
@@ -74,10 +75,13 @@ async fn sign_in(State(app): State<App>, headers: HeaderMap, Form(form): Form<Si
 
 async fn sign_out(State(app): State<App>, headers: HeaderMap) -> Result<impl IntoResponse, Failure> {
     auth::from_own_page(&headers)?;
-    if let Some(session) = app.tokens.session_in(&headers) {
-        app.coordinator.ask(move |core| core.sign_out(session.id, session.end)).await?;
-    }
-    Ok(([(header::SET_COOKIE, auth::set_cookie(&headers, None))], Redirect::to("/")))
+    let stored = match app.tokens.session_in(&headers) {
+        Some(session) => app.coordinator.ask(move |core| core.sign_out(session.id, session.end)).await,
+        None => Ok(()),
+    };
+    // This browser loses its cookie even if copies of it could not be ended.
+    let answer = stored.map(|()| Redirect::to("/")).map_err(Failure::from);
+    Ok(([(header::SET_COOKIE, auth::set_cookie(&headers, None))], answer))
 }
 
 /// Never to another site, which is what a browser takes `//host` and `/\host` for.

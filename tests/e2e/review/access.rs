@@ -1,6 +1,6 @@
 //! Who may see a page, and who may press its buttons.
 
-use muster_testkit::{Fleet, Project, assert_has, wait_until};
+use muster_testkit::{Fleet, Project, assert_has, server::free_port, wait_until};
 use serde_json::json;
 
 use super::TOKEN;
@@ -88,4 +88,17 @@ fn signing_out_ends_every_copy_of_that_cookie_and_no_other_also_after_a_restart(
     fleet.coordinator = fleet.new_coordinator(fleet.port);
     wait_until("it leads again", || fleet.http("GET", "/readyz", "", None).0 == 200);
     assert_eq!(statuses(&fleet), ["401", "401", "200"]);
+}
+
+#[test]
+fn a_sign_out_that_cannot_be_stored_still_clears_the_cookie() {
+    let mut fleet = Fleet::start(Project::default());
+    fleet.port = free_port();
+    let _standby = fleet.new_coordinator(fleet.port);
+    wait_until("the standby answers", || fleet.http("GET", "/readyz", "", None).0 == 503);
+    let own = format!("-H 'Origin: http://127.0.0.1:{}' -H 'Accept: text/html'", fleet.port);
+    curl(&fleet, "/sign-in", &format!("{own} -c jar -d token={TOKEN}"));
+    let answer = curl(&fleet, "/sign-out", &format!("{own} -b jar -d ''"));
+    assert_has(&answer, "503 Service Unavailable");
+    assert_has(&answer, "Max-Age=0");
 }
