@@ -88,6 +88,18 @@ fn reading_tools_say_what_they_found_and_how_to_see_more() {
 }
 
 #[test]
+fn a_search_matches_each_line_on_its_own() {
+    let project = Project::default();
+    project.repo("x", r"mkdir a; printf 'one\r\ntwo\r\n' > a/b; printf 'one\ntwo' > a.b");
+    let patterns = ["^two$", r"\Atwo\z", "(?-m)^two$", r"one\stwo"];
+    let model = Model::playing(patterns.map(|pattern| Reply::tool("search_code", json!({"pattern": pattern}))));
+    use_agent(&project, &model, json!({}));
+    project.run().exits(0);
+    let both = "a/b:2:two\na.b:2:two\n";
+    assert_eq!(project.results("x"), [both, both, both, "No line matches."]);
+}
+
+#[test]
 fn the_campaigns_files_are_listed_and_searched_in_their_folders_too() {
     let project = Project::with_repos(["x"]);
     project.write("kit/notes", "a needle\n");

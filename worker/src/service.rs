@@ -239,6 +239,8 @@ impl Worker {
 
     /// Ends only if the coordinator speaks a newer format.
     async fn beat(&self, bus: &Bus, drain: &CancellationToken) -> bus::Error {
+        // Short at first, since in local mode the coordinator starts at the same moment.
+        let mut retries = [5, 10, 20].into_iter();
         loop {
             let pause = match bus.ask_once(&self.heartbeat(drain.is_cancelled(), false)).await {
                 Ok(orders) => {
@@ -247,7 +249,7 @@ impl Worker {
                     orders.hand_back.iter().filter_map(|hold| runs.get(hold)).for_each(|run| run.hand_back.cancel());
                     500
                 }
-                Err(bus::Error::Nats(_)) => 50,
+                Err(bus::Error::Nats(_)) => retries.next().unwrap_or(50),
                 Err(error) => return error,
             };
             sleep(Duration::from_millis(pause)).await;

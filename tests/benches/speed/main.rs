@@ -3,6 +3,7 @@
 #![expect(clippy::unwrap_used, reason = "test code")]
 
 mod coordinator;
+mod large;
 mod peer;
 mod runs;
 mod surface;
@@ -13,15 +14,16 @@ use muster_testkit::{Finished, Process};
 
 type Part = fn(&mut Report);
 
-const PARTS: [(&str, Part); 8] = [
+const PARTS: [(&str, Part); 9] = [
     ("peer", peer::beside_the_peer),
     ("start", runs::first_call),
     ("wide", runs::many_runs_at_once),
     ("workers", runs::more_workers),
     ("skip", runs::skipping),
-    ("large", runs::a_large_repository),
+    ("large", large::a_large_repository),
     ("coordinator", coordinator::a_large_campaign),
     ("surface", surface::commands_and_pages),
+    ("forge", surface::pull_requests),
 ];
 
 #[derive(Default)]
@@ -49,8 +51,11 @@ impl Report {
         );
     }
 
-    pub fn other(&mut self, cells: &[&str]) {
-        Self::add(&mut self.others, cells);
+    /// `times` are seconds, at each of the two `sizes`.
+    pub fn other(&mut self, what: &str, sizes: &str, times: [f64; 2]) {
+        let [small, large] =
+            times.map(|it| if it < 1.0 { format!("{:.0} ms", it * 1e3) } else { format!("{it:.1} s") });
+        Self::add(&mut self.others, &[what, sizes, &small, &large]);
     }
 
     fn add(table: &mut String, cells: &[&str]) {
@@ -71,7 +76,7 @@ fn main() {
         let page = std::fs::read_to_string(path).unwrap();
         std::fs::write(
             path,
-            with_rows(&with_rows(&page, "| what | goal |", &report.goals), "| command,", &report.others),
+            with_rows(&with_rows(&page, "| what | goal |", &report.goals), "| what | sizes |", &report.others),
         )
         .unwrap();
     }

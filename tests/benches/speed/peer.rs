@@ -24,7 +24,7 @@ pub fn beside_the_peer(report: &mut Report) {
     let python = install();
     let checked = json!({"verify": "grep -q 19 a"});
     // In turns, so that a slow minute of the machine's falls on both.
-    let rounds: Vec<[Measured; 3]> = (0..3)
+    let rounds: Vec<[Measured; 3]> = (0..5)
         .map(|_| [peer(&python, TASKS, 16), muster(TASKS, 16, json!({})), muster(TASKS, 16, checked.clone())])
         .collect();
     let [theirs, ours, verified] =

@@ -1,15 +1,11 @@
-//! Whole runs: how soon they start, how many at once, and on large inputs.
+//! Whole runs: how soon they start, how many at once, and how fast they are skipped.
 
 use std::time::{Duration, Instant};
 
 use muster_testkit::{Fleet, Model, PYTHON, Project, Reply, wait_until};
 use serde_json::json;
 
-use crate::{
-    Report, median,
-    peer::{agent_project, appending},
-    seconds, step_ms,
-};
+use crate::{Report, median, peer::agent_project, seconds};
 
 pub fn first_call(report: &mut Report) {
     let model = Model::playing([Reply::shell("echo new > a")]);
@@ -83,35 +79,4 @@ pub fn skipping(report: &mut Report) {
         format!("{rate:.0}"),
         rate >= 30.0,
     );
-}
-
-pub fn a_large_repository(report: &mut Report) {
-    let large = Project::default();
-    large.repo(
-        "large",
-        "git config gc.auto 0; git config core.compression 1; touch a
-         for d in $(seq 500); do mkdir $d; head -c 750000 /dev/urandom | base64 | split -b 10132 - $d/; done",
-    );
-    large.sh("git -C repos/large repack -adq --window=0; sync");
-    let clone = seconds(|| large.sh("git clone -q repos/large clone")).0;
-    large.sh("rm -rf clone; sync");
-    let model = appending();
-    let large = agent_project(large, &model, json!({"sandbox": {"memory": "4GiB"}, "verify": "grep -q 19 a"}));
-    let [cold, warm] = ["run campaign.yaml", "retry c large"].map(|command| {
-        let (began, before) = (Instant::now(), model.count());
-        let whole = seconds(|| large.muster(command).exits(0)).0;
-        ((model.calls()[before].at - began).as_secs_f64(), whole)
-    });
-    let measured = format!("{:.1} s cached and {:.1} s not; the clone takes {clone:.1} s", warm.0, cold.0);
-    report.goal(
-        "50,000 files and 500 MB: to the first model call",
-        "twice a local `git clone`",
-        measured,
-        warm.0.max(cold.0) <= clone * 2.0,
-    );
-    let step = step_ms(&model.calls().iter().map(|call| call.at).collect::<Vec<_>>());
-    let measured = format!("{step:.0} ms; the cached task with `verify` takes {:.0} s", warm.1);
-    report.goal("the same: a step with one command", "under 150 ms", measured, step < 150.0);
-    let size = large.events("large", "stepped").iter().map(|event| event.to_string().len()).max().unwrap();
-    report.goal("the same: the largest checkpoint", "follows the change", format!("{size} bytes"), size < 2000);
 }

@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    ffi::OsStr,
     fmt::Write as _,
     fs,
     io::{self, Error, Write},
@@ -11,6 +12,7 @@ use std::{
 
 use bstr::ByteSlice;
 use ignore::{DirEntry, WalkBuilder, overrides::OverrideBuilder};
+use regex::bytes::RegexBuilder;
 
 use crate::{
     edit::Document,
@@ -37,13 +39,14 @@ impl Files<'_> {
         if files.len() <= MOST_LISTED {
             return Ok(files.iter().map(|file| self.shown(file) + "\n").collect());
         }
-        let mut counts: BTreeMap<PathBuf, usize> = BTreeMap::new();
-        for file in &files {
-            *counts.entry(file.components().take(start.components().count() + 1).collect()).or_default() += 1;
+        let mut counts: BTreeMap<&OsStr, usize> = BTreeMap::new();
+        for entry in files.iter().filter_map(|file| file.strip_prefix(&start).ok()?.iter().next()) {
+            *counts.entry(entry).or_default() += 1;
         }
-        let lines = counts.iter().map(|(entry, count)| match entry.is_dir() {
-            true => format!("{}/ ({count} files)\n", self.shown(entry)),
-            false => self.shown(entry) + "\n",
+        let counts = counts.into_iter().map(|(entry, count)| (start.join(entry), count));
+        let lines = counts.map(|(entry, count)| match entry.is_dir() {
+            true => format!("{}/ ({count} files)\n", self.shown(&entry)),
+            false => self.shown(&entry) + "\n",
         });
         Ok(format!("{} files. List a folder to see its own.\n{}", files.len(), lines.collect::<String>()))
     }
@@ -60,7 +63,11 @@ impl Files<'_> {
     }
 
     pub fn search(&self, pattern: &str, path: &str, glob: Option<&str>) -> io::Result<String> {
-        let regex = regex::bytes::RegexBuilder::new(pattern).multi_line(true).build().map_err(Error::other)?;
+        let regex = RegexBuilder::new(pattern).multi_line(true).build().map_err(Error::other)?;
+        // Most files have no match, and one search of the whole is much faster than one for each line.
+        let means_the_same = !["\\A", "\\z", "(?"].iter().any(|it| pattern.contains(it));
+        let sieve = RegexBuilder::new(if means_the_same { pattern } else { "" }).multi_line(true).build();
+        let sieve = sieve.map_err(Error::other)?;
         let mut globs = OverrideBuilder::new(self.folder);
         if let Some(glob) = glob {
             globs.add(glob).map_err(Error::other)?;
@@ -68,10 +75,12 @@ impl Files<'_> {
         let globs = globs.build().map_err(Error::other)?;
         let (mut text, mut matches) = (String::new(), 0);
         for file in self.under(&self.resolve(path)?)? {
-            if globs.matched(&file, false).is_ignore() || file.is_symlink() {
+            let near = self.tree.near(&file);
+            if globs.matched(&file, false).is_ignore() || near.is_symlink() {
                 continue;
             }
-            let Ok(document) = open(&file) else { continue };
+            let may_match = |text: &[u8]| sieve.is_match(text) || text.contains(&b'\r');
+            let Some(document) = open(&near).ok().filter(|document| may_match(&document.text)) else { continue };
             for (index, line) in document.text.lines().enumerate().filter(|(_, line)| regex.is_match(line)) {
                 matches += 1;
                 if matches <= MOST_MATCHES {
@@ -143,8 +152,9 @@ impl Files<'_> {
             let walk = WalkBuilder::new(start).standard_filters(false).sort_by_file_path(Path::cmp).build();
             return Ok(walk.flatten().map(DirEntry::into_path).filter(|path| path.is_file()).collect());
         }
-        let all = self.tree.files().into_iter().map(|path| self.tree.root().join(path));
-        Ok(all.filter(|path| path.starts_with(start)).collect())
+        let under = start.strip_prefix(self.tree.root()).unwrap_or(start);
+        let files = self.tree.files().into_iter().filter(|path| path.starts_with(under));
+        Ok(files.map(|path| self.tree.root().join(path)).collect())
     }
 
     fn shown(&self, path: &Path) -> String {

@@ -69,6 +69,8 @@ pub fn send(message: &Message) -> io::Result<()> {
 
 fn listen(requests: &SyncSender<Request>, packets: &UnboundedSender<Notice>) -> io::Result<()> {
     let mut stdin = io::stdin().lock();
+    // Only for speed, with a large checkout.
+    let _ = rustix::pipe::fcntl_setpipe_size(&stdin, 1 << 18);
     loop {
         let mut length = [0; 4];
         stdin.read_exact(&mut length)?;

@@ -14,6 +14,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use bstr::ByteSlice;
 use twox_hash::XxHash3_64;
 
 use crate::{
@@ -71,6 +72,11 @@ impl Tree {
         &self.root
     }
 
+    /// A quicker way to the same file.
+    pub fn near(&self, file: &Path) -> PathBuf {
+        file.strip_prefix(&self.root).map_or(file.into(), |inside| self.near.join(inside))
+    }
+
     /// Takes each file that it writes for a tracked one.
     pub fn unpack(&mut self, requests: &Receiver<Request>) -> io::Result<()> {
         unpack(&self.near, requests, |path, meta, hash| {
@@ -83,10 +89,12 @@ impl Tree {
     }
 
     /// Every tracked file that is still there, and every new one that is neither ignored nor a cache.
-    pub fn files(&self) -> BTreeSet<PathBuf> {
+    pub fn files(&self) -> Vec<PathBuf> {
         let mut files = Vec::new();
         self.tracked.walk(&self.near, |path, _| files.push(PathBuf::from(path)));
-        files.into_iter().collect()
+        // The order of `Path`, which is slow to compare.
+        files.sort_by_cached_key(|path| path.as_os_str().as_bytes().replace("/", "\0"));
+        files
     }
 
     /// What changed since the last scan, among [`Self::files`].
