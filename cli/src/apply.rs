@@ -1,20 +1,33 @@
 //! `muster apply`.
 
-use std::path::{Path, PathBuf};
+use std::{
+    cell::RefCell,
+    collections::HashMap,
+    path::{Path, PathBuf},
+    rc::Rc,
+};
 
 use anyhow::Result;
+use futures::{StreamExt, TryStreamExt, stream};
 use muster_git::{Applied, apply_to_checkout};
 use muster_proto::{api::Task, ids::Name, status::Status};
 use serde_json::json;
+use tokio::sync::Mutex;
 
-use crate::{Exit, api::Api, args::Global, inspect::named_or_successful, output, session};
+use crate::{Exit, args::Global, inspect::named_or_successful, output, session};
 
 pub async fn apply(global: &Global, name: Name, names: Vec<String>, to: Option<PathBuf>) -> Result<Exit> {
     session::connect(global, async |api| {
         let all = api.tasks(&name).await?;
+        let tasks = named_or_successful(&all, &names)?;
+        // All first, so that an error of the API's cannot cut a `git apply` short.
+        let patches: Vec<_> = stream::iter(&tasks).map(|task| api.patch(task)).buffered(16).try_collect().await?;
+        let checkouts = Checkouts::default();
+        let apply = async |(task, patch): (_, Vec<u8>)| (task, checkouts.apply(task, &patch, to.as_deref()).await);
+        let mut results = stream::iter(tasks.into_iter().zip(patches)).map(apply).buffered(8);
         let (mut entries, mut good) = (Vec::new(), true);
-        for task in named_or_successful(&all, &names)? {
-            let (result, why) = match apply_one(api, task, to.as_deref()).await? {
+        while let Some((task, applied)) = results.next().await {
+            let (result, why) = match applied {
                 Applied::Now => ("applied", None),
                 Applied::Already => ("already applied", None),
                 Applied::Refused(why) => ("refused", Some(why)),
@@ -42,16 +55,22 @@ pub async fn apply(global: &Global, name: Name, names: Vec<String>, to: Option<P
     .await
 }
 
-async fn apply_one(api: &Api, task: &Task, clones: Option<&Path>) -> Result<Applied> {
-    let Some(base) = task.base_commit.as_ref().filter(|_| task.status == Status::Success) else {
-        return Ok(Applied::Refused(format!("the task is {}", output::status(task))));
-    };
-    let checkout = match clones {
-        Some(folder) => folder.join(task.source.short_name()),
-        None if task.source.is_path() => task.source.url.clone().into(),
-        None => return Ok(Applied::Refused("it is not a local checkout; clone it, and pass --to".into())),
-    };
-    Ok(apply_to_checkout(&checkout, base, &api.patch(task).await?)
-        .await
-        .unwrap_or_else(|error| Applied::Refused(error.to_string())))
+/// Tasks of one checkout take their turns in order.
+#[derive(Default)]
+struct Checkouts(RefCell<HashMap<PathBuf, Rc<Mutex<()>>>>);
+
+impl Checkouts {
+    async fn apply(&self, task: &Task, patch: &[u8], clones: Option<&Path>) -> Applied {
+        let Some(base) = task.base_commit.as_ref().filter(|_| task.status == Status::Success) else {
+            return Applied::Refused(format!("the task is {}", output::status(task)));
+        };
+        let checkout = match clones {
+            Some(folder) => folder.join(task.source.short_name()),
+            None if task.source.is_path() => task.source.url.clone().into(),
+            None => return Applied::Refused("it is not a local checkout; clone it, and pass --to".into()),
+        };
+        let turns = self.0.borrow_mut().entry(checkout.canonicalize().unwrap_or_default()).or_default().clone();
+        let _turn = turns.lock().await;
+        apply_to_checkout(&checkout, base, patch).await.unwrap_or_else(|error| Applied::Refused(error.to_string()))
+    }
 }

@@ -41,8 +41,7 @@ pub async fn apply_to_checkout(checkout: &Path, base_commit: &str, patch: &[u8])
         }
     };
     // A wrong mode is only a warning to git.
-    let mut reverse = git("apply").args(["--whitespace=nowarn", "--check", "--reverse"]).input(patch);
-    reverse.strict = true;
+    let reverse = git("apply").args(["--whitespace=nowarn", "--check", "--reverse"]).input(patch).strict();
     let already = reverse.run().await.is_ok();
     Ok(if already { Applied::Already } else { Applied::Refused(refusal) })
 }

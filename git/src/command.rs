@@ -24,8 +24,7 @@ pub struct Git {
     command: Command,
     verb: String,
     input: Vec<u8>,
-    /// Whether a warning counts as a failure.
-    pub strict: bool,
+    strict: bool,
 }
 
 impl Git {
@@ -75,6 +74,11 @@ impl Git {
     pub fn output_to(mut self, pipe: io::PipeWriter) -> Self {
         self.command.stdout(pipe);
         self
+    }
+
+    /// A warning counts as a failure.
+    pub fn strict(self) -> Self {
+        Self { strict: true, ..self }
     }
 
     pub fn input(self, input: impl Into<Vec<u8>>) -> Self {

@@ -37,3 +37,14 @@ fn a_mode_change_is_not_taken_for_applied() {
     project.write("repos/x/a", "mine");
     assert_has(&project.muster("apply c").exits(1).stdout, "would overwrite local changes");
 }
+
+#[test]
+fn of_two_patches_to_one_file_the_first_is_applied_and_the_second_refused() {
+    let project = Project::default();
+    project.repo("x", "mkdir 1 20; touch 1/keep 20/keep; seq 20 > a");
+    let repos = ["1", "20"].map(|path| json!({"url": "repos/x", "path": path}));
+    project.campaign(json!({"repos": repos, "script": "sed -i $(basename $PWD)d ../a"}));
+    project.run().exits(0);
+    assert_has(&project.muster("apply c").exits(1).stdout, "would overwrite local changes");
+    assert_eq!(project.read("repos/x/a"), project.sh("seq 2 20"));
+}

@@ -14,7 +14,6 @@ const READING: &[&str] = &[
     "show c r000",
     "diff c",
     "review c --json",
-    "recipes c",
     "export c",
     "plan campaign.yaml",
     "run campaign.yaml",
@@ -45,7 +44,7 @@ const CHANGING: &[&str] = &[
     "review c --approve {ticket}",
     "apply c",
     "retry c r000",
-    "compare campaign.yaml --sample 5",
+    "compare campaign.yaml variant.yaml --sample 5",
     "replay c r000",
     "run other.yaml --detach",
     "pause other",
@@ -75,6 +74,7 @@ fn in_a_fleet(tasks: usize) -> Times {
     project.campaign(json!({"name": "other", "script": "sleep 60"}));
     project.sh("mv campaign.yaml other.yaml");
     project.campaign(json!({"script": "echo new > a"}));
+    project.write("variant.yaml", project.read("campaign.yaml").replace("new", "newer"));
     let mut fleet = Fleet::start(project);
     fleet.add_worker(8);
     let project = &fleet.project;
