@@ -26,6 +26,8 @@ fn a_bad_spec_is_refused() {
         ("script: x\nbudget:\n  run_time: 20", "7: `budget.run_time`: `20` is not a time"),
         ("script: x\nbudget:\n  run_steps: 0", "7: `budget.run_steps`: invalid value"),
         ("script: x\nbudget: { campaign_usd: -1 }", "6: `budget.campaign_usd`: -1 is not an amount of dollars"),
+        ("script: x\nbudget:\n  run_tokens: 400k", "7: `budget.run_tokens`: takes a whole number in digits"),
+        ("script: x\nbudget:\n  campaign_usd: $5", "7: `budget.campaign_usd`: takes a number in digits"),
         ("script: x\nverify: true", "6: `verify`: invalid type: boolean `true`, expected a command"),
         ("script: x\nverify:", "6: `verify`: invalid type"),
         ("script: x\nverify:\n  - ! grep -q old a", "7: YAML drops a `!`"),
@@ -140,5 +142,14 @@ fn lists_sizes_and_times_as_people_type_them_mean_the_same() {
         project.write("bad.txt", format!("repos/x\n{line}\n"));
         let error = run("bad.txt", "2g", "90m").exits(2).stderr;
         assert!(error.contains("bad.txt:2: ") && error.contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn a_no_break_space_that_spoils_a_line_is_named() {
+    let project = Project::with_repos(["x"]);
+    for file in ["name:\u{a0}c\n".to_owned(), format!("{HEAD}script: x\nbudget:\n  run_steps:\u{a0}5\n")] {
+        project.write("campaign.yaml", file);
+        assert_has(&project.run().exits(2).stderr, "The line has a no-break space");
     }
 }

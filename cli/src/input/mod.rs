@@ -39,9 +39,12 @@ impl Source {
     }
 
     pub fn error(&self, line: Option<usize>, key: &str, problem: &str) -> anyhow::Error {
+        let is_pasted =
+            line.and_then(|line| self.text.lines().nth(line.saturating_sub(1))).is_some_and(|it| it.contains('\u{a0}'));
+        let hint = if is_pasted { ". The line has a no-break space: type a plain one" } else { "" };
         let line = line.or_else(|| self.line_of(key)).map(|line| format!(":{line}")).unwrap_or_default();
         let key = if matches!(key, "" | "." | "?") { String::new() } else { format!(" `{key}`:") };
-        anyhow!("{}{line}:{key} {}", self.path.display(), with_suggestion(problem))
+        anyhow!("{}{line}:{key} {}{hint}", self.path.display(), in_plain_words(problem))
     }
 
     pub fn invalid(&self, Invalid { key, problem }: &Invalid) -> anyhow::Error {
@@ -80,6 +83,14 @@ pub fn read_bounded(path: &Path) -> Result<Vec<u8>> {
     read.with_context(|| format!("{} cannot be read", path.display()))?;
     ensure!(bytes.len() <= LARGEST_REQUEST, "{} is over 64 MiB", path.display());
     Ok(bytes)
+}
+
+fn in_plain_words(problem: &str) -> String {
+    match problem {
+        "invalid u64" | "invalid u32" | "invalid usize" => "takes a whole number in digits, without quotes".into(),
+        "invalid floating point" => "takes a number in digits, without quotes".into(),
+        _ => with_suggestion(problem),
+    }
 }
 
 /// Rewrites serde's "unknown field" to name the nearest valid key.
