@@ -2,7 +2,10 @@
 
 use std::{path::Path, time::Duration};
 
-use muster_proto::status::{Failure, Reason};
+use muster_proto::{
+    repo::Repo,
+    status::{Failure, Reason},
+};
 
 use crate::{Credential, Error, command::Git, route::Route};
 
@@ -87,7 +90,10 @@ impl Source<'_> {
 
     async fn fetch_with(&self, wanted: &str, how_much: &[&str]) -> Result<Vec<u8>, Error> {
         let options = ["--quiet", "--keep", "--no-tags", "--no-recurse-submodules", "--no-auto-maintenance"];
-        let fetch = self.git("fetch").args(options).args(how_much).args(["--", self.url, wanted]);
+        // To serve a partial clone, an older git would run the fetch command that the clone's config names.
+        let guard =
+            Repo::from(self.url.to_owned()).is_local().then_some("--upload-pack=GIT_ALLOW_PROTOCOL= git upload-pack");
+        let fetch = self.git("fetch").args(options).args(guard).args(how_much).args(["--", self.url, wanted]);
         let late = || Err(Error::Task(Failure::new(Reason::FetchFailed, "the fetch took over 30 minutes")));
         tokio::time::timeout(FETCH_TIMEOUT, fetch.run()).await.unwrap_or_else(|_| late())
     }

@@ -194,7 +194,9 @@ fn a_git_that_is_killed_is_not_the_repositorys_fault() {
 
 #[test]
 fn each_kind_of_local_repository_gives_its_own_commit_and_no_history() {
-    let project = Project::default();
+    let mut project = Project::default();
+    // As git was before 2.39.4.
+    project.env.insert("GIT_NO_LAZY_FETCH".into(), "0".into());
     project
         .repo("plain", "echo secret > a; git add a; git commit -qm first; echo plain > a; mkdir inner; touch inner/a");
     project.sh(

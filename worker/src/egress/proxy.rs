@@ -126,6 +126,10 @@ async fn forward(
     for name in ["proxy-authorization", "proxy-connection", "upgrade", "connection"] {
         request.headers_mut().remove(name);
     }
+    if through.is_some() {
+        // The login could not be found in a compressed answer.
+        request.headers_mut().remove("accept-encoding");
+    }
     let secrets = through.as_ref().and_then(Intercept::basic_auth).map(|login| Secrets::of([login]));
     let response = send(request, far, through).await?.map(Body::new);
     Ok(match secrets {

@@ -224,7 +224,7 @@ fn exited(output: Output) -> ToolResult {
     let note = match (output.page, output.exit) {
         (Some(page), _) => format!("read_file pages through the whole output, as the path output:{page}."),
         (_, None) => "Run a smaller part of it.".into(),
-        (_, Some(127)) => "The image lacks that program, and nothing can be installed. Use another.".into(),
+        (_, Some(127)) => "The image lacks that program. Use another.".into(),
         _ => String::new(),
     };
     let result = outcome(match output.exit {
