@@ -27,7 +27,11 @@ pub struct Server {
 pub async fn program(config: &Config) -> Result<PathBuf> {
     let own = config.state_dir.join("nats-server");
     let path = std::env::var_os("PATH").unwrap_or_default();
-    let folders = std::env::split_paths(&path).chain(["/usr/sbin".into(), config.state_dir.clone()]);
+    // `deploy/demo` unpacks one there.
+    let cache =
+        std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or(std::env::home_dir().map(|it| it.join(".cache")));
+    let tools = cache.map(|cache| cache.join("muster-tools/bin"));
+    let folders = std::env::split_paths(&path).chain(tools).chain(["/usr/sbin".into(), config.state_dir.clone()]);
     if let Some(found) = folders.map(|folder| folder.join("nats-server")).find(|program| program.is_file()) {
         return Ok(found);
     }

@@ -53,3 +53,11 @@ fn a_missing_image_is_pulled_with_the_users_login_and_gives_nats_too() {
     project.sh(&format!("docker rmi {host}/work:latest {host}/nats:2"));
     assert_has(&run.exits(0).stderr, "Copying nats-server out of the image");
 }
+
+#[test]
+fn the_nats_server_that_the_demo_unpacked_is_found() {
+    let mut project = Project::default();
+    project.sh("mkdir -p .cache/muster-tools/bin; ln -s $(command -v nats-server) .cache/muster-tools/bin/");
+    project.env.insert("PATH".into(), "/nowhere".into());
+    assert_has(&project.muster("doctor").stdout, "ok    nats: ");
+}
