@@ -1,6 +1,10 @@
 //! `muster doctor`. It spends nothing.
 
-use std::{collections::BTreeMap, path::Path, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+    time::Duration,
+};
 
 use anyhow::{Result, anyhow, ensure};
 use muster_coordinator::{Mode, Settings, admit};
@@ -15,6 +19,7 @@ use muster_proto::{
     work::Layers,
 };
 use muster_worker::{Engine, Gateway, model::Client};
+use percent_encoding::percent_decode_str;
 use serde_json::json;
 
 use crate::{
@@ -23,6 +28,8 @@ use crate::{
     input::{self, Source},
     local, nats, output, session,
 };
+
+const MOST_MISSING: usize = 20;
 
 /// What was checked, and what was found.
 type Checks = Vec<(String, Result<String>)>;
@@ -117,17 +124,27 @@ async fn nats_server(config: &Config) -> Result<String> {
 }
 
 async fn model(name: &str, settings: &Model, network: &Network) -> Result<String> {
-    Client::new(name, settings, network)
+    let status = Client::new(name, settings, network)
         .map_err(anyhow::Error::msg)?
         .probe()
         .await
         .map_err(|fault| anyhow!(fault.message))?;
-    Ok(format!("answers, {}", if settings.usd_per_mtok.is_some() { "has a price" } else { "but has no price" }))
+    let price = if settings.usd_per_mtok.is_some() { "has a price" } else { "has no price" };
+    if status.is_success() {
+        return Ok(format!("answers, and {price}"));
+    }
+    Ok(format!("HTTP {}, so the address and the key are not confirmed; it {price}", status.as_u16()))
 }
 
 async fn campaign(spec: &Spec, source: &Source, config: Config, engine: Option<Engine>, checks: &mut Checks) {
     if let Some(Entry(repo)) = spec.repos.iter().find(|entry| !entry.0.is_local() && !entry.0.is_query()) {
         checks.push((format!("git fetch of {repo}"), fetch(&config, repo).await));
+    }
+    let paths: BTreeSet<String> = spec.repos.iter().filter_map(|entry| local_path(&entry.0)).collect();
+    // Git also tries a path with `.git` after it.
+    let is_missing = |path: &String| !Path::new(path).exists() && !Path::new(&format!("{path}.git")).exists();
+    for path in paths.into_iter().filter(is_missing).take(MOST_MISSING) {
+        checks.push((format!("repository {path}"), Err(anyhow!("does not exist: correct `repos`"))));
     }
     if spec.learn.is_some() {
         let absent = "not on PATH, so recipes have only what the image has";
@@ -145,6 +162,14 @@ async fn campaign(spec: &Spec, source: &Source, config: Config, engine: Option<E
             checks.push((format!("image {image}"), tried.map_err(Into::into)));
         }
     }
+}
+
+fn local_path(repo: &Repo) -> Option<String> {
+    if repo.is_path() {
+        return repo.forge.is_none().then(|| repo.url.clone());
+    }
+    let escaped = repo.url.strip_prefix("file://").filter(|path| path.starts_with('/'))?;
+    Some(percent_decode_str(escaped).decode_utf8_lossy().into_owned())
 }
 
 /// Git has its own code for TLS and proxies, so the other checks say nothing of it.

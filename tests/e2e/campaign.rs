@@ -195,6 +195,9 @@ fn init_writes_a_campaign_that_doctor_accepts_and_overwrites_nothing() {
         json!({"campaign.yaml": "written", "muster.toml": "kept"})
     );
     project.write("campaign.yaml", project.read("campaign.yaml").replace("python:3.13", PYTHON));
+    assert_has(&project.muster("doctor").exits(2).stdout, "my-repository: does not exist");
+    project.repo("x", "touch a");
+    project.write("campaign.yaml", project.read("campaign.yaml").replace("../my-repository", "repos/x"));
     let checks = project.muster("doctor --json").exits(0).json();
     let names: Vec<_> = checks.as_array().unwrap().iter().map(|check| check["check"].as_str().unwrap()).collect();
     assert_eq!(names, ["docker", "git", "nats", "model main", "ast-grep", "campaign", "image muster-python:local"]);

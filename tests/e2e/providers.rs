@@ -144,3 +144,18 @@ fn a_key_that_stops_working_pauses_the_campaign() {
     assert_eq!(project.summary()["campaign"]["counts"], json!({"pending": 5, "success": 1, "failed": 2}));
     assert_has(&project.muster("run campaign.yaml --limit 1").stdout, "left out by --repo or --limit: 5.");
 }
+
+#[test]
+fn doctor_confirms_a_model_only_by_its_list_of_models() {
+    let project = Project::default();
+    for (status, code, expected) in [
+        (200, 0, "ok    model main: answers"),
+        (404, 0, "ok    model main: HTTP 404, so the address and the key are not confirmed"),
+        (500, 0, "ok    model main: HTTP 500, so the address and the key are not confirmed"),
+        (401, 2, "FAIL  model main: HTTP 401: the key is refused"),
+    ] {
+        let list = Recorder::start(move |_, _| (status, vec![], "{}".into()));
+        project.write("muster.toml", format!("[models.main]\nmodel = 'm'\nbase_url = '{}'", list.server.url()));
+        assert_has(&project.muster("doctor").exits(code).stdout, expected);
+    }
+}

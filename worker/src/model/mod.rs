@@ -23,7 +23,7 @@ use muster_proto::{
     units::Span,
 };
 use reqwest::{
-    Url,
+    StatusCode, Url,
     header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue},
 };
 use secrecy::{ExposeSecret, SecretString};
@@ -272,14 +272,15 @@ impl Client {
     }
 
     /// Asks for the list of models, which costs nothing, to see whether the server takes the key.
-    pub async fn probe(&self) -> Result<(), Fault> {
+    /// Some good servers have no such list, so any status but a refusal is left to the caller.
+    pub async fn probe(&self) -> Result<StatusCode, Fault> {
         let list = if self.identity.api == Api::OpenaiChat { "../models" } else { "models" };
         let url = self.url.join(list).unwrap_or(self.url.clone());
         let sent = self.http.get(url).timeout(Duration::from_secs(10)).send().await;
         let response = sent.map_err(|error| Fault::new(Kind::Unreachable, causes(error)))?;
         match response.status().as_u16() {
             status @ (401 | 403) => Err(Fault::new(Kind::Key, format!("HTTP {status}: the key is refused"))),
-            _ => Ok(()),
+            _ => Ok(response.status()),
         }
     }
 }
