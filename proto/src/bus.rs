@@ -116,13 +116,27 @@ impl Bus {
                 jetstream.create_object_store(config).await.map_err(Error::nats)
             })
         };
-        let (tasks, runs, journal, blobs, transit) = tokio::try_join!(
-            stream("MUSTER_TASKS", "muster.tasks.>", RetentionPolicy::WorkQueue),
-            stream("MUSTER_RUNS", "muster.runs.>", RetentionPolicy::Limits),
-            stream("MUSTER_JOURNAL", "muster.journal", RetentionPolicy::Limits),
-            store("MUSTER_BLOBS", None),
-            store("MUSTER_TRANSIT", Some(IN_TRANSIT)),
-        )?;
+        let all = async {
+            tokio::try_join!(
+                stream("MUSTER_TASKS", "muster.tasks.>", RetentionPolicy::WorkQueue),
+                stream("MUSTER_RUNS", "muster.runs.>", RetentionPolicy::Limits),
+                stream("MUSTER_JOURNAL", "muster.journal", RetentionPolicy::Limits),
+                store("MUSTER_BLOBS", None),
+                store("MUSTER_TRANSIT", Some(IN_TRANSIT)),
+            )
+        };
+        // The server's INFO does not settle it: a leaf node has no JetStream of its own, and a cluster may lack a leader.
+        let warn = async {
+            tokio::time::sleep(Duration::from_secs(5)).await;
+            tracing::warn!(
+                "NATS is connected, but JetStream does not answer; trying for a minute. Check that it is on"
+            );
+            std::future::pending().await
+        };
+        let (tasks, runs, journal, blobs, transit) = tokio::select! {
+            all = all => all?,
+            never = warn => never,
+        };
         Ok(Self { client, jetstream, tasks, runs, journal, blobs, transit })
     }
 

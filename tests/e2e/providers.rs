@@ -1,7 +1,7 @@
 //! Keys, prices, settings, and providers that refuse or are down.
 
 use muster_testkit::{
-    Answer, Api, Model, Project, Reply, assert_has,
+    Answer, Api, Fleet, Model, Project, Reply, assert_has,
     model::KEY,
     server::{Recorder, free_port},
     wait_until,
@@ -158,4 +158,14 @@ fn doctor_confirms_a_model_only_by_its_list_of_models() {
         project.write("muster.toml", format!("[models.main]\nmodel = 'm'\nbase_url = '{}'", list.server.url()));
         assert_has(&project.muster("doctor").exits(code).stdout, expected);
     }
+}
+
+#[test]
+fn a_worker_warns_of_a_model_whose_key_is_missing() {
+    let project = Project::default();
+    project.write("muster.toml", "[models.main]\nmodel = 'm'\nbase_url = 'http://127.0.0.1:1'\napi_key_env = 'UNSET'");
+    let mut fleet = Fleet::start(project);
+    fleet.add_worker(1);
+    wait_until("it takes tasks", || fleet.workers[0].stderr().contains("taking tasks"));
+    assert_has(&fleet.workers[0].stderr(), "cannot be used: the environment variable UNSET is not set");
 }

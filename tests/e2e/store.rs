@@ -2,7 +2,9 @@
 
 use std::io::Write;
 
-use muster_testkit::{Fleet, Model, Project, Reply, assert_has, wait_until};
+use std::process::Command;
+
+use muster_testkit::{Fleet, Model, Process, Project, Reply, assert_has, server::free_port, wait_until};
 use serde_json::json;
 
 /// The repositories and the campaign that `store-1.tar.gz` was made from. Its campaign paused at its
@@ -96,4 +98,13 @@ fn an_idle_campaign_expires_with_its_logs() {
         runtime.block_on(async { async_nats::jetstream::new(async_nats::connect(fleet.nats_urls()).await.unwrap()) });
     let bytes = |name| runtime.block_on(async { jetstream.get_stream(name).await }).unwrap().cached_info().state.bytes;
     wait_until("its logs are gone", || bytes("MUSTER_RUNS") == 0 && bytes("OBJ_MUSTER_BLOBS") < 10_000);
+}
+
+#[test]
+fn a_coordinator_warns_of_a_nats_without_jetstream() {
+    let (project, port) = (Project::default(), free_port());
+    let nats = Process::start(Command::new("nats-server").args(["--addr", "127.0.0.1", "--port", &port.to_string()]));
+    wait_until("NATS listens", || nats.stderr().contains("Server is ready"));
+    let coordinator = project.start(&format!("coordinator --nats nats://127.0.0.1:{port} --listen 127.0.0.1:0"));
+    wait_until("it warns", || coordinator.stderr().contains("JetStream does not answer"));
 }

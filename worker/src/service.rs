@@ -103,17 +103,22 @@ impl Worker {
                 mcp::Server::start(name, server).await.map_err(|why| Error::Mcp(name.clone(), why))?,
             );
         }
+        let mut models = BTreeMap::new();
+        for (name, model) in &config.models {
+            let client = Client::new(name, model, &config.network);
+            // A local command checks the models that its campaign uses, and the others do not matter.
+            if !local && let Err(problem) = &client {
+                tracing::warn!("the model {name:?} cannot be used: {problem}");
+            }
+            models.insert(name.clone(), client);
+        }
         let fitting = (engine.memory / Sandbox::DEFAULT_MEMORY.0).clamp(1, engine.cpus * 4);
         Ok(Self {
             id,
             mcp,
             gateway,
             cache: repository_cache(&config, local)?,
-            models: config
-                .models
-                .iter()
-                .map(|(name, model)| (name.clone(), Client::new(name, model, &config.network)))
-                .collect(),
+            models,
             commands: Semaphore::new(commands.unwrap_or(engine.cpus as usize * 4)),
             slots: slots.unwrap_or(fitting as usize),
             cache_size: config.cache_size.0,
