@@ -153,3 +153,20 @@ fn a_no_break_space_that_spoils_a_line_is_named() {
         assert_has(&project.run().exits(2).stderr, "The line has a no-break space");
     }
 }
+
+#[test]
+fn a_command_that_yaml_takes_for_a_key_is_to_be_quoted() {
+    let project = Project::with_repos(["x"]);
+    project.write("campaign.yaml", format!("{HEAD}script: x\nverify:\n  - echo note: hi\n"));
+    assert_has(&project.run().exits(2).stderr, "unknown key `echo note`; put a command that contains \": \" in quotes");
+}
+
+#[test]
+fn a_config_beside_the_campaign_is_named_if_none_was_read() {
+    let project = Project::default();
+    project.sh("mkdir -p w/repos/x; touch w/muster.toml");
+    project.write("w/campaign.yaml", format!("{HEAD}instruction: x\n"));
+    assert_has(&project.muster("run w/campaign.yaml").exits(2).stderr, "pass `--config w/muster.toml`");
+    let error = project.muster("run w/campaign.yaml --config w/muster.toml").exits(2).stderr;
+    assert!(error.contains("needs a model") && !error.contains("--config"), "{error}");
+}

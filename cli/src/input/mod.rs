@@ -48,7 +48,9 @@ impl Source {
     }
 
     pub fn invalid(&self, Invalid { key, problem }: &Invalid) -> anyhow::Error {
-        self.error(None, key, problem)
+        let hint = config::unread_in(self.folder())
+            .map(|path| format!(". No config was read: to use {0}, pass `--config {0}`", path.display()));
+        self.error(None, key, &format!("{problem}{}", hint.unwrap_or_default()))
     }
 
     /// Points a coordinator's refusal at its line.
@@ -93,7 +95,7 @@ fn in_plain_words(problem: &str) -> String {
     }
 }
 
-/// Rewrites serde's "unknown field" to name the nearest valid key.
+/// Rewrites serde's "unknown field" to name the nearest valid key, or the command that YAML took for a key.
 fn with_suggestion(problem: &str) -> String {
     let parts = problem.split_once("unknown field `").and_then(|(_, rest)| rest.split_once("`, expected "));
     let Some((key, expected)) = parts else { return problem.to_owned() };
@@ -101,7 +103,11 @@ fn with_suggestion(problem: &str) -> String {
     let valid: Vec<&str> = words.filter(|word| !matches!(*word, "" | "one" | "of" | "or")).collect();
     let likeness = |valid: &str| strsim::jaro_winkler(&key.to_lowercase(), valid);
     let nearest = valid.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).unwrap_or(&"");
-    format!("unknown key `{key}`; the nearest valid key is `{nearest}`. The keys here are {}", valid.join(", "))
+    let advice = match key.contains(' ') {
+        true => "put a command that contains \": \" in quotes".to_owned(),
+        false => format!("the nearest valid key is `{nearest}`"),
+    };
+    format!("unknown key `{key}`; {advice}. The keys here are {}", valid.join(", "))
 }
 
 /// `path` as a person meant it in a file in `folder`.
