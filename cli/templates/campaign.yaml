@@ -18,7 +18,7 @@ only_if: git grep -q utcnow -- '*.py'
 # A task succeeds only if each of these passes on a clean checkout with the patch applied.
 verify:
   - git grep -q utcnow -- '*.py'; test $? = 1
-  - python -m compileall -q .
+  - python3 -m compileall -q .
 
 # Learn scripts from the first verified patches, and try those before the agent.
 learn: true
