@@ -45,6 +45,7 @@ fn markdown(campaign: &Campaign, all: &[Found]) -> String {
         match task.status {
             Status::Success if findings.is_empty() => text += "Nothing found.\n",
             Status::Success => {}
+            Status::Skipped => drop(writeln!(text, "Not applicable: {}.", crate::output::status(task))),
             _ => drop(writeln!(text, "Not read to the end: {}.\n", crate::output::status(task))),
         }
         for finding in findings {

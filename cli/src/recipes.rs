@@ -2,12 +2,12 @@
 
 use std::{fs, os::unix::fs::PermissionsExt, path::Path};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use muster_proto::{
     api::{Campaign, EVENTS},
     ids::Name,
     learn::{Learning, RecipeState, RecipeView, Written},
-    text::headline,
+    text::{headline, printable},
 };
 
 use crate::{
@@ -26,12 +26,24 @@ pub async fn recipes(global: &Global, name: Name, number: Option<u32>) -> Result
             api.campaign(&name).await?.learning.with_context(|| format!("`{name}` does not have `learn: true`"))?;
         match number {
             Some(number) if global.json => output::json(&written(api, &name, number).await?)?,
-            Some(number) => output::raw(written(api, &name, number).await?.script.as_bytes())?,
+            Some(number) => {
+                let script = written(api, &name, number).await?.script;
+                ensure!(!script.is_empty(), "recipe {number} has no script: {}", why_unwritten(&learning, number));
+                output::raw(script.as_bytes())?;
+            }
             None => output::report(global, &learning, || list(&learning))?,
         }
         Ok(Exit::Good)
     })
     .await
+}
+
+fn why_unwritten(learning: &Learning, number: u32) -> String {
+    match learning.recipes.iter().find(|recipe| recipe.number == number) {
+        Some(recipe) if recipe.state == RecipeState::Trial => "it is still being written".into(),
+        Some(recipe) if !recipe.why.is_empty() => printable(&recipe.why),
+        _ => "the model submitted none".into(),
+    }
 }
 
 async fn written(api: &Api, name: &Name, number: u32) -> Result<Written> {

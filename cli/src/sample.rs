@@ -21,6 +21,8 @@ use crate::{
     run::{self, Summary},
 };
 
+const PAST: &str = "past a sample. Go on with `muster run`, or give the campaign another `name` to sample it afresh";
+
 /// The tasks that were drawn, in the order of the draw.
 pub struct Sample {
     pub campaign: Campaign,
@@ -43,7 +45,7 @@ pub async fn run(global: &Global, spec: &mut Spec, source: &Source, drawn: &[Rep
     let submit = async |api: &Api| {
         let before = api.campaign(&spec.name).await.ok();
         let is_under_way = before.is_some_and(|it| it.pull_requests.is_some() || it.state == State::Running);
-        ensure!(!is_under_way, "`{}` is running or has pull requests, so it is past a sample", spec.name);
+        ensure!(!is_under_way, "`{}` is running or has pull requests, so it is {PAST}", spec.name);
         let submitted = api.post::<Submitted>("/v1/campaigns?partial=true&fresh=true", spec).await;
         submitted.map_err(|error| source.locate(error))?;
         note(format!("{}: a sample of {}", spec.name, counted(drawn.len(), "task")));
@@ -60,7 +62,7 @@ pub async fn run(global: &Global, spec: &mut Spec, source: &Source, drawn: &[Rep
         tasks.len() == drawn.len() && tasks.iter().all(|task| task.status.is_end() || task.status == Status::Blocked);
     ensure!(is_whole, "the sample is unfinished, and would mislead. {why}");
     let was_free = tasks.iter().any(|task| task.reused_from.is_some() || !task.recipes.is_empty());
-    ensure!(!was_free, "`{}` has results from recipes or from equal runs, so it is past a sample", spec.name);
+    ensure!(!was_free, "`{}` has results from recipes or from equal runs, so it is {PAST}", spec.name);
     Ok(Sample { campaign, tasks, slots: workers.iter().map(|worker| worker.slots).sum() })
 }
 

@@ -280,6 +280,7 @@ fn a_recipe_that_the_provider_interrupts_is_written_again_from_the_same_examples
         [json!(["rejected", "admitted"]), json!([0, 7])]
     );
     assert_has(recipes(&project, "why")[0].as_str().unwrap(), "model_failed");
+    assert_has(&project.muster("recipes c 1").exits(2).stderr, "recipe 1 has no script: model_failed");
     assert_eq!(made_by(&project, "agent").len(), 3);
 }
 
@@ -290,7 +291,7 @@ fn a_small_campaign_learns_no_recipe_but_passes_lessons_on_and_learning_needs_a_
     learn(&project, &model, json!({"learn": true}));
     project.muster("run campaign.yaml --slots 1").exits(0);
     assert_eq!(recipes(&project, "state"), json!([]));
-    assert_has(project.summary()["campaign"]["learning"]["stopped"].as_str().unwrap(), "would not pay");
+    assert_has(project.summary()["campaign"]["learning"]["stopped"].as_str().unwrap(), "too few tasks to learn from");
     assert_has(
         project.events("r02", "told")[0]["text"].as_str().unwrap(),
         "first rejected\n<repository_text>\n`verify` exited 1",

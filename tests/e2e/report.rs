@@ -28,6 +28,7 @@ fn findings_cite_real_lines_merge_into_reports_and_feed_the_next_campaign() {
         &project.read("muster-out/c/findings.md"),
         "- error `a:1-1` `=1+1 @all`\n\n      <b>why</b>\n\n## `repos/nothing`\n\nNothing found.",
     );
+    assert_has(&project.read("muster-out/c/findings.md"), "## `repos/unscanned`\n\nNot applicable: skipped");
     let sarif: Value = serde_json::from_str(&project.read("muster-out/c/findings.sarif")).unwrap();
     let place = json!({"artifactLocation": {"uri": "a"}, "region": {"startLine": 1, "endLine": 1}});
     assert_eq!(sarif["runs"][0]["results"][0]["locations"][0]["physicalLocation"], place);

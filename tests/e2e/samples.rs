@@ -65,7 +65,10 @@ fn variants_run_on_one_sample_under_one_cap_and_the_campaign_reuses_the_winners_
 
     project.muster("run campaign.yaml --model strong").exits(0);
     assert_eq!(model.count(), 5 + 20);
-    assert_has(&project.muster("plan campaign.yaml --sample 5 --model strong").exits(2).stderr, "past a sample");
+    assert_has(
+        &project.muster("plan campaign.yaml --sample 5 --model strong").exits(2).stderr,
+        "past a sample. Go on with `muster run`",
+    );
 }
 
 #[test]

@@ -7,6 +7,7 @@ use muster_proto::{
     ids::Name,
     learn::{Case, Distil, RecipeState},
     status::Status,
+    text::counted,
 };
 
 use super::{Attempt, Track, TrackKey, sketch::Crowd};
@@ -127,7 +128,9 @@ impl Core {
         } else if missing > 0 && seeded >= wanted * 3 {
             Some(format!("the agent solved only {} of {seeded} examples", round.fresh.len()))
         } else if left as f64 * hit_rate * 0.75_f64.powi(misses as i32) <= runs_to_write {
-            Some(format!("with {} tasks left, another recipe would not pay", round.waiting.len()))
+            let why =
+                if attempts == 0 { "there are too few tasks to learn from" } else { "another recipe would not pay" };
+            Some(format!("with {} left, {why}", counted(round.waiting.len(), "task")))
         } else {
             None
         }
