@@ -125,7 +125,7 @@ impl Bus {
                 store("MUSTER_TRANSIT", Some(IN_TRANSIT)),
             )
         };
-        // The server's INFO does not settle it: a leaf node has no JetStream of its own, and a cluster may lack a leader.
+        // The server's INFO cannot tell: a leaf node may use its hub's JetStream, and a cluster may lack a leader.
         let warn = async {
             tokio::time::sleep(Duration::from_secs(5)).await;
             tracing::warn!(

@@ -1,8 +1,6 @@
 //! What was stored opens again, and what is deleted is gone.
 
-use std::io::Write;
-
-use std::process::Command;
+use std::{io::Write, process::Command};
 
 use muster_testkit::{Fleet, Model, Process, Project, Reply, assert_has, server::free_port, wait_until};
 use serde_json::json;
