@@ -28,8 +28,9 @@ pub async fn status(global: &Global, name: Option<Name>) -> Result<Exit> {
             publishing::refresh(api, name).await?;
         }
         let (campaign, tasks) = (api.campaign(name).await?, api.tasks(name).await?);
+        let set_aside = publishing::set_aside(api, name).await?;
         if global.json {
-            output::json(&json!({"campaign": campaign, "tasks": tasks, "workers": workers}))?;
+            output::json(&json!({"campaign": campaign, "tasks": tasks, "set_aside": set_aside, "workers": workers}))?;
             return Ok(run::exit_for(&campaign));
         }
         let row = |task: &Task| {
@@ -50,7 +51,7 @@ pub async fn status(global: &Global, name: Option<Name>) -> Result<Exit> {
         list_workers(&workers);
         if campaign.pull_requests.is_some() {
             say("");
-            publishing::print_requests(&campaign, &tasks);
+            publishing::print_requests(&campaign, &[&tasks[..], &set_aside].concat());
         }
         progress::closing_table(&campaign, &tasks, None);
         Ok(run::exit_for(&campaign))

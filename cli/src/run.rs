@@ -49,7 +49,7 @@ pub async fn run(global: &Global, Run { file, repos, limit, model, watch }: Run)
             narrow(&mut spec)?;
         }
         let submitted = api.post(&format!("/v1/campaigns?partial={partial}"), &spec).await;
-        introduce(&submitted.map_err(located)?);
+        introduce(&submitted.map_err(located)?, partial);
         Ok(())
     };
     let finish = |results: &Results, summary: Summary| {
@@ -130,7 +130,7 @@ fn check_keys<'a>(config: &Config, models: impl IntoIterator<Item = &'a String>)
     Ok(())
 }
 
-fn introduce(Submitted { campaign, restarted, kept, .. }: &Submitted) {
+fn introduce(Submitted { campaign, restarted, kept, set_aside, set_aside_open, .. }: &Submitted, partial: bool) {
     let (name, tasks) = (&campaign.name, counted(campaign.tasks, "task"));
     match campaign.models.join(", then ").as_str() {
         "" => note(format!("{name}: {tasks}, by script alone")),
@@ -141,6 +141,13 @@ fn introduce(Submitted { campaign, restarted, kept, .. }: &Submitted) {
     }
     if *kept > 0 {
         note(format!("Results that stand: {kept}."));
+    }
+    if *set_aside > 0 {
+        let (tasks, open) = (counted(*set_aside, "task"), counted(*set_aside_open, "open pull request"));
+        let run = if partial { "A full run, without --repo or --limit," } else { "A run that lists them" };
+        note(format!(
+            "Set aside: {tasks} of the earlier spec, with {open}. They leave the results folder. {run} brings them back."
+        ));
     }
     if !campaign.verified && campaign.mode == harness::Mode::Change {
         note("Where there is no `verify`, results are unverified.");

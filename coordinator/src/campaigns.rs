@@ -86,16 +86,20 @@ impl Core {
             self.list(key, repo, after.into_iter().map(|place| keys[place].1).collect());
         }
         let listed: HashSet<u32> = keys.iter().map(|key| key.1).collect();
+        let is_current = |task: &Task| task.fingerprint == campaign.fingerprint_for(task.profile, &task.repo);
         let stays = |task: &Task| match others {
             Others::Drop => false,
-            Others::KeepResults => {
-                (was_running || task.end.is_some())
-                    && task.fingerprint == campaign.fingerprint_for(task.profile, &task.repo)
-            }
+            Others::KeepResults => (was_running || task.end.is_some()) && is_current(task),
             Others::Keep => true,
         };
         let dropped = self.state.tasks_of(name).filter(|(key, task)| !listed.contains(&key.1) && !stays(task));
+        let (mut set_aside, mut set_aside_open) = (0, 0);
         for key in dropped.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
+            // The campaign's own view counts the unfinished tasks of this spec.
+            if others == Others::Drop || !is_current(&self.state.tasks[&key]) {
+                set_aside += 1;
+                set_aside_open += usize::from(self.has_open_request(&key));
+            }
             self.unlist(&key);
         }
 
@@ -116,7 +120,7 @@ impl Core {
             // Only now, since resuming accepts the old spec's baselines.
             self.change_campaign(name, |campaign| campaign.baselines_accepted = false);
         }
-        Ok(Submitted { campaign: self.campaign_view(name)?, added, restarted, kept })
+        Ok(Submitted { campaign: self.campaign_view(name)?, added, restarted, kept, set_aside, set_aside_open })
     }
 
     fn key_for(&mut self, name: &Name, id: &TaskId, repo: &Repo) -> TaskKey {

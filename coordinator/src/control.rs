@@ -177,7 +177,7 @@ impl Core {
         eligible: impl Fn(Status) -> bool,
     ) -> Result<Vec<TaskKey>, Refusal> {
         self.campaign(name)?;
-        let named = self.places_named(name, &which.tasks)?;
+        let named = Self::places_named(name, self.state.tasks_of(name), &which.tasks)?;
         let wanted = |(key, task): &(&TaskKey, &Task)| {
             let status = self.status(name, task);
             eligible(status)
@@ -189,15 +189,19 @@ impl Core {
         Ok(self.state.tasks_of(name).filter(wanted).map(|(key, _)| key.clone()).collect())
     }
 
-    /// Each of `names` must be the id or the repository of some task.
-    fn places_named(&self, campaign: &Name, names: &[String]) -> Result<HashSet<u32>, Refusal> {
+    /// Each of `names` must be the id or the repository of one of `tasks`.
+    pub fn places_named<'a>(
+        campaign: &Name,
+        tasks: impl Iterator<Item = (&'a TaskKey, &'a Task)>,
+        names: &[String],
+    ) -> Result<HashSet<u32>, Refusal> {
         let mut places = HashSet::new();
         if names.is_empty() {
             return Ok(places);
         }
         let asked: HashSet<&str> = names.iter().map(|text| text.trim_end_matches('/')).collect();
         let mut unmatched = asked.clone();
-        for (key, task) in self.state.tasks_of(campaign) {
+        for (key, task) in tasks {
             let aliases = task.repo.aliases().into_iter().chain([task.id.to_string()]);
             for alias in aliases.filter(|alias| asked.contains(&**alias)) {
                 places.insert(key.1);

@@ -162,7 +162,7 @@ impl Core {
         let after = query.after.as_ref().map(|text| cursor(text).ok_or_else(|| Refusal::NotFound("such page".into())));
         let after = after.transpose()?;
         let tasks = self.state.tasks.iter().filter(|(key, task)| {
-            task.listed
+            (if query.set_aside { self.is_set_aside_with_request(key) } else { task.listed })
                 && query.campaign.as_ref().is_none_or(|name| key.0 == *name)
                 && Some(*key) > after
                 && query.status.is_none_or(|status| self.status(&key.0, task) == status)

@@ -160,6 +160,12 @@ pub struct Submitted {
     pub restarted: usize,
     /// Tasks whose result stands.
     pub kept: usize,
+    /// Tasks of the earlier spec that this one leaves out.
+    #[serde(default)]
+    pub set_aside: usize,
+    /// How many of those have an open pull request.
+    #[serde(default)]
+    pub set_aside_open: usize,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -225,6 +231,9 @@ pub struct Paging {
 pub struct TaskQuery {
     pub campaign: Option<Name>,
     pub status: Option<Status>,
+    /// In place of the listed tasks, those that the campaign no longer lists and that have a pull request.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub set_aside: bool,
     /// The `next` of the page before.
     pub after: Option<String>,
     /// 100 unless set; at most 1,000.

@@ -19,7 +19,7 @@ use muster_proto::{
 use self::orders::Verb;
 pub use self::{
     plan::discover,
-    tracking::{check_published, print_requests, refresh, settle, summary},
+    tracking::{check_published, print_requests, refresh, set_aside, settle, summary},
 };
 use crate::{
     Exit,

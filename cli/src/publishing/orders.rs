@@ -13,7 +13,7 @@ use serde_json::json;
 
 use super::{
     Target,
-    tracking::{print_requests, tally, wait},
+    tracking::{print_requests, set_aside, tally, wait},
 };
 use crate::{
     Exit,
@@ -142,6 +142,7 @@ async fn send(api: &Api, name: &Name, verb: Verb, order: &impl Serialize) -> Res
 async fn conclude(global: &Global, api: &Api, name: &Name, verb: Verb, ordered: &Ordered) -> Result<Exit> {
     let (campaign, chosen) = (api.campaign(name).await?, ordered.tasks.iter().collect::<HashSet<_>>());
     let mut tasks: Vec<Task> = api.tasks(name).await?;
+    tasks.extend(set_aside(api, name).await?);
     tasks.retain(|task| chosen.contains(&task.task_id));
     let json = json!({"campaign": campaign, "tasks": tasks, "left_out": ordered.left_out});
     output::report(global, &json, || print_requests(&campaign, &tasks))?;

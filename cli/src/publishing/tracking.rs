@@ -26,6 +26,11 @@ async fn pulls(api: &Api, name: &Name) -> Result<Pulls> {
     Ok(api.campaign(name).await?.pull_requests.unwrap_or_default())
 }
 
+/// The tasks that the campaign no longer lists, and that have a request.
+pub async fn set_aside(api: &Api, name: &Name) -> Result<Vec<Task>> {
+    api.all("/v1/tasks?set_aside=true", Some(name.clone())).await
+}
+
 /// After a campaign's tasks have ended: waits for what it publishes by itself.
 pub async fn settle(api: &Api, name: &Name, stop: &CancellationToken) -> Result<()> {
     let pulls = wait(api, name, stop, |busy| busy.automatic).await?;

@@ -25,6 +25,8 @@ pub struct Snapshot {
     campaign: Campaign,
     instruction: Option<String>,
     tasks: Vec<Task>,
+    /// Unlisted tasks, shown only for what their requests wait for.
+    set_aside: Vec<Task>,
     /// Places in `tasks`.
     questions: Vec<(usize, String)>,
     has_worker: bool,
@@ -54,7 +56,9 @@ enum Sort {
 impl Snapshot {
     pub fn of(core: &Core, name: &Name) -> Result<Self, Refusal> {
         let keys = || core.state.tasks_of(name).map(|(key, _)| key);
+        let set_aside = core.state.all_tasks_of(name).filter(|(key, _)| core.is_set_aside_with_request(key));
         Ok(Self {
+            set_aside: set_aside.map(|(key, _)| core.task_view(key)).collect(),
             campaign: core.campaign_view(name)?,
             instruction: core.state.works[name].instruction.clone(),
             tasks: keys().map(|key| core.task_view(key)).collect(),
@@ -88,7 +92,8 @@ impl Snapshot {
                 && (filter.waits_for.is_empty() || waits_for(task).as_ref() == Some(&filter.waits_for))
                 && (sought.is_empty() || task.source.to_string().to_lowercase().contains(&sought))
         };
-        let mut tasks: Vec<&Task> = self.tasks.iter().filter(wanted).collect();
+        let set_aside = self.set_aside.iter().filter(|_| !filter.waits_for.is_empty());
+        let mut tasks: Vec<&Task> = self.tasks.iter().chain(set_aside).filter(wanted).collect();
         match filter.sort {
             None => tasks.sort_by_key(|task| urgency(task)),
             Some(Sort::Files) => tasks.sort_by_key(|task| Reverse(task.files_changed)),

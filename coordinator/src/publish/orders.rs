@@ -1,7 +1,6 @@
 //! What people ask for: publish, merge, close, upkeep and a fresh look.
 
 use muster_proto::{
-    api::Selection,
     harness::Mode,
     ids::{Name, digest},
     pull::{Chosen, Close, Merge, Ordered, Publish},
@@ -30,6 +29,10 @@ impl Core {
         let mut room = order.limit.map_or(u32::MAX, Into::into);
         let settings = self.publishing.settings_of(name);
         for key in keys {
+            if !self.state.tasks[&key].listed {
+                *ordered.left_out.entry("set aside".into()).or_default() += 1;
+                continue;
+            }
             let (status, outdated) = (self.status(name, &self.state.tasks[&key]), self.is_outdated(&key));
             let is_new = self.current_request(&key).is_none_or(|it| it.applied.is_none() && !it.is_over());
             let may_be_unverified = order.unverified || settings.unverified;
@@ -99,7 +102,7 @@ impl Core {
     /// It only reads from the forge.
     pub fn refresh(&mut self, name: &Name, Chosen { tasks }: Chosen) -> Result<Ordered, Refusal> {
         let mut keys = self.named(name, &tasks)?;
-        keys.retain(|key| self.publishing.requests.get(key).is_some_and(|request| request.open().is_some()));
+        keys.retain(|key| self.has_open_request(key));
         let tasks = keys.iter().map(|key| self.state.tasks[key].id.clone()).collect();
         self.publisher.stale.extend(keys);
         Ok(Ordered { tasks, ..Ordered::default() })
@@ -118,6 +121,7 @@ impl Core {
             let request = self.publishing.requests.get(&key);
             let awaits_update = request.is_some_and(Request::wants_publishing);
             let reason = match request.and_then(&want) {
+                Some(Want::Merge(_) | Want::Upkeep) if !self.state.tasks[&key].listed => "set aside".into(),
                 Some(Want::Merge(_)) if awaits_update => "with an update still to push".into(),
                 Some(Want::Merge(_)) if request.is_some_and(|it| self.lacks_approval(&key, it)) => {
                     "not approved".into()
@@ -139,8 +143,13 @@ impl Core {
         Ok(ordered)
     }
 
+    /// Of the listed tasks, and the others that have a request.
     fn named(&self, name: &Name, tasks: &[String]) -> Result<Vec<TaskKey>, Refusal> {
-        self.select(name, &Selection { tasks: tasks.to_vec(), ..Selection::default() }, |_| true)
+        self.campaign(name)?;
+        let tracked =
+            || self.state.all_tasks_of(name).filter(|(key, task)| task.listed || self.is_set_aside_with_request(key));
+        let named = Self::places_named(name, tracked(), tasks)?;
+        Ok(tracked().map(|(key, _)| key).filter(|key| named.is_empty() || named.contains(&key.1)).cloned().collect())
     }
 
     fn record_order(&mut self, name: &Name, by: &str, verb: &str, keys: &[TaskKey]) {

@@ -33,7 +33,7 @@ impl Core {
     pub(super) fn is_still_wanted(&self, job: &Job) -> bool {
         let Job { key, want, .. } = job;
         let result_stands = |request: &Request| match want {
-            Some(Want::Publish(run)) => self.state.tasks[key].run.as_ref() == Some(run),
+            Some(Want::Publish(run)) => self.state.tasks[key].listed && self.state.tasks[key].run.as_ref() == Some(run),
             Some(Want::Merge(_)) => self.may_merge(key, request),
             _ => true,
         };

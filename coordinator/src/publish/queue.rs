@@ -159,7 +159,7 @@ impl Core {
     }
 
     pub(super) fn may_merge(&self, key: &TaskKey, request: &Request) -> bool {
-        self.newer_result(key, request).is_none() && !self.lacks_approval(key, request)
+        self.state.tasks[key].listed && self.newer_result(key, request).is_none() && !self.lacks_approval(key, request)
     }
 
     fn upkeep_step(&self, key: &TaskKey) -> Step {

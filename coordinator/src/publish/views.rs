@@ -9,7 +9,19 @@ use muster_proto::{
 use super::request::{Mergeable, Request};
 use crate::{core::Core, state::TaskKey};
 
+const SET_ASIDE: &str =
+    "its task is set aside, so it is neither updated nor merged: run the campaign with the task, or `muster close` it";
+
 impl Core {
+    pub fn has_open_request(&self, key: &TaskKey) -> bool {
+        self.publishing.requests.get(key).is_some_and(|request| request.open().is_some())
+    }
+
+    /// A request stays on the forge when its task is unlisted, so it is still shown, and can be closed.
+    pub fn is_set_aside_with_request(&self, key: &TaskKey) -> bool {
+        !self.state.tasks[key].listed && self.publishing.requests.get(key).is_some()
+    }
+
     pub fn pull_view(&self, key: &TaskKey) -> Option<Pull> {
         let request = self.publishing.requests.get(key)?;
         let (seen, settings) = (request.seen.as_ref(), self.publishing.settings_of(&key.0));
@@ -62,11 +74,9 @@ impl Core {
             } else {
                 pulls.busy.other += usize::from(flight.is_some() || is_due || live.stale.contains(key));
             }
-            if self.state.tasks[key].listed {
-                *pulls.states.entry(request.state()).or_default() += 1;
-                if let Some((wait, _)) = self.waits_for(key, request, &settings) {
-                    *pulls.waits_for.entry(wait).or_default() += 1;
-                }
+            *pulls.states.entry(request.state()).or_default() += 1;
+            if let Some((wait, _)) = self.waits_for(key, request, &settings) {
+                *pulls.waits_for.entry(wait).or_default() += 1;
             }
         }
         (pulls != Pulls::default()).then_some(Pulls { auto: settings.auto, ..pulls })
@@ -77,6 +87,10 @@ impl Core {
         let clock = self.clock(settings);
         if request.is_over() {
             return None;
+        }
+        if !self.state.tasks[key].listed {
+            let is_live = request.open().is_some() || request.wants_publishing();
+            return is_live.then(|| (Wait::Attention, Some(SET_ASIDE.into())));
         }
         let wait = if self.awaits_approval(key, request) {
             Wait::Approval

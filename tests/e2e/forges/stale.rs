@@ -131,3 +131,31 @@ fn a_commit_that_a_person_only_reworded_is_theirs() {
     site.muster("publish c", 1);
     assert_eq!(site.forge.in_clone("api", "git rev-parse muster/c"), theirs);
 }
+
+#[test]
+fn the_request_of_a_task_that_is_set_aside_is_shown_and_closed_but_not_merged_or_published() {
+    let site = Site::on(Kind::Github);
+    let names = ["api", "billing", "web"];
+    let states = || names.map(|name| site.forge.request(name).state);
+    site.repos(&names);
+    site.run(json!({"pull_request": {"checks_timeout": "1ms"}}));
+    site.muster("publish c", 0);
+    site.campaign(json!({"script": "echo newer > a", "pull_request": {"checks_timeout": "1ms"}}));
+    let said = site.muster("run campaign.yaml --limit 1", 0).stderr;
+    assert_has(&said, "Set aside: 2 tasks of the earlier spec, with 2 open pull requests.");
+    assert_has(&said, "A full run, without --repo or --limit, brings them back.");
+    let status = site.muster("status c", 0).stdout;
+    assert_has(&status, "Pull requests: 3 open.");
+    assert_eq!(status.matches("its task is set aside").count(), 2);
+
+    for order in ["publish c", "merge c billing web --without-checks", "upkeep c billing web"] {
+        assert_has(&site.project.muster(order).stderr, "Left out: 2 set aside.");
+    }
+    assert_eq!(site.forge.in_clone("web", "git show muster/c:a"), site.forge.in_clone("web", "echo new"));
+    site.muster("close c billing", 0);
+    assert_eq!(states(), ["open", "closed", "open"]);
+    assert_has(&site.muster("close c", 0).stdout, "Pull requests: 3 closed.");
+    assert_eq!(states(), ["closed"; 3]);
+    site.project.run().exits(0);
+    assert_eq!(site.project.tasks().len(), 3);
+}
