@@ -19,7 +19,11 @@ use crate::{Exit, args::Global, inspect::named_or_successful, output, session};
 pub async fn apply(global: &Global, name: Name, names: Vec<String>, to: Option<PathBuf>) -> Result<Exit> {
     session::connect(global, async |api| {
         let all = api.tasks(&name).await?;
-        let tasks = named_or_successful(&all, &names)?;
+        let (rejected, tasks): (Vec<_>, Vec<_>) =
+            named_or_successful(&all, &names)?.into_iter().partition(|task| task.rejected && names.is_empty());
+        if !rejected.is_empty() {
+            output::note(format!("Left out: {} rejected. Name a task to apply it all the same.", rejected.len()));
+        }
         // All first, so that an error of the API's cannot cut a `git apply` short.
         let patches: Vec<_> = stream::iter(&tasks).map(|task| api.patch(task)).buffered(16).try_collect().await?;
         let checkouts = Checkouts::default();
@@ -47,7 +51,7 @@ pub async fn apply(global: &Global, name: Name, names: Vec<String>, to: Option<P
         }
         if global.json {
             output::json(&entries)?;
-        } else if entries.is_empty() {
+        } else if entries.is_empty() && rejected.is_empty() {
             output::say("No task has succeeded, so there is nothing to apply.");
         }
         Ok(Exit::good_if(good))
@@ -57,7 +61,10 @@ pub async fn apply(global: &Global, name: Name, names: Vec<String>, to: Option<P
 
 /// Tasks of one checkout take their turns in order.
 #[derive(Default)]
-struct Checkouts(RefCell<HashMap<PathBuf, Rc<Mutex<()>>>>);
+struct Checkouts(RefCell<HashMap<PathBuf, Rc<Mutex<Changed>>>>);
+
+/// For the heading of each file in the patches that a checkout has taken, the task that it came from.
+type Changed = HashMap<Vec<u8>, String>;
 
 impl Checkouts {
     async fn apply(&self, task: &Task, patch: &[u8], clones: Option<&Path>) -> Applied {
@@ -69,8 +76,28 @@ impl Checkouts {
             None if task.source.is_path() => task.source.url.clone().into(),
             None => return Applied::Refused("it is not a local checkout; clone it, and pass --to".into()),
         };
+        if clones.is_some() && !checkout.exists() {
+            return Applied::Refused(format!(
+                "there is no {}: --to DIR clones nothing, so DIR must hold existing clones, each named as its repository",
+                checkout.display()
+            ));
+        }
         let turns = self.0.borrow_mut().entry(checkout.canonicalize().unwrap_or_default()).or_default().clone();
-        let _turn = turns.lock().await;
-        apply_to_checkout(&checkout, base, patch).await.unwrap_or_else(|error| Applied::Refused(error.to_string()))
+        let mut changed = turns.lock().await;
+        let applied = apply_to_checkout(&checkout, base, patch).await;
+        let mut applied = applied.unwrap_or_else(|error| Applied::Refused(error.to_string()));
+        let mut files = patch.split(|byte| *byte == b'\n').filter(|line| line.starts_with(b"diff --git "));
+        if let Applied::Refused(why) = &mut applied {
+            if let Some(other) = files.find_map(|file| changed.get(file)) {
+                *why += &format!(
+                    "\nThe task {other} has just changed this checkout, and the two patches were never verified together. \
+                     Commit its patch, run `muster retry {} {} --latest`, and apply again. Or use another clone, with --to.",
+                    task.campaign, task.task_id
+                );
+            }
+        } else {
+            changed.extend(files.map(|file| (file.to_vec(), task.source.to_string())));
+        }
+        applied
     }
 }

@@ -119,18 +119,21 @@ pub fn cost(usd: Option<Usd>) -> String {
 pub fn status(task: &api::Task) -> String {
     match task.reason {
         Some(reason) => format!("{} ({reason})", task.status),
-        None => labelled(task.status, task.verified),
+        None if task.rejected => labelled(task.status, task.is_unverified()) + ", rejected",
+        None => labelled(task.status, task.is_unverified()),
     }
 }
 
 pub fn counts(campaign: &api::Campaign) -> String {
-    let counts =
-        campaign.counts.iter().map(|(status, count)| format!("{count} {}", labelled(*status, campaign.verified)));
+    let counts = campaign
+        .counts
+        .iter()
+        .map(|(status, count)| format!("{count} {}", labelled(*status, campaign.is_unverified())));
     counts.collect::<Vec<_>>().join(", ")
 }
 
-fn labelled(status: Status, verified: bool) -> String {
-    if status == Status::Success && !verified { "success (unverified)".into() } else { status.to_string() }
+fn labelled(status: Status, unverified: bool) -> String {
+    if status == Status::Success && unverified { "success (unverified)".into() } else { status.to_string() }
 }
 
 pub fn caps(campaign: &api::Campaign) -> String {

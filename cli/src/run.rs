@@ -7,7 +7,6 @@ use muster_coordinator::{Mode, Settings, admit};
 use muster_proto::{
     api::{Affected, Campaign, Events, Following, State, Submitted, Task},
     config::Config,
-    harness,
     ids::{Name, unique},
     message::Worker,
     spec::Spec,
@@ -149,7 +148,7 @@ fn introduce(Submitted { campaign, restarted, kept, set_aside, set_aside_open, .
             "Set aside: {tasks} of the earlier spec, with {open}. They leave the results folder. {run} brings them back."
         ));
     }
-    if !campaign.verified && campaign.mode == harness::Mode::Change {
+    if campaign.is_unverified() {
         note("Where there is no `verify`, results are unverified.");
     }
 }

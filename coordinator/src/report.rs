@@ -21,7 +21,7 @@ pub fn junit(campaign: &Campaign, tasks: &[Task]) -> String {
         _ => Some("error"),
     };
     let count = |name| tasks.iter().filter(|task| element(task) == Some(name)).count();
-    let suite = format!("{}{}", campaign.name, if campaign.verified { "" } else { " (unverified)" });
+    let suite = format!("{}{}", campaign.name, if campaign.is_unverified() { " (unverified)" } else { "" });
     let mut text = format!(
         "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n\
          <testsuite name=\"{suite}\" tests=\"{}\" failures=\"{}\" errors=\"{}\" skipped=\"{}\">\n",
@@ -61,7 +61,7 @@ pub fn markdown(campaign: &Campaign, tasks: &[Task]) -> String {
         counts.join(", "),
         campaign.tokens.total
     );
-    if !campaign.verified {
+    if campaign.is_unverified() {
         text += "**Unverified:** this campaign has no `verify`.\n\n";
     }
     if let Some(pause) = &campaign.pause {

@@ -114,6 +114,8 @@ impl Core {
             profile: work.profile.map(|profile| profile.name()),
             patch_digest: outcome.map(|outcome| outcome.patch_digest.clone()).filter(|it| !it.is_empty()),
             approved: self.is_approved(key),
+            rejected: self.is_rejected(key),
+            mode: self.state.works[name].harness.mode,
             made_by: made.map(Made::by),
             recipes: made.map(|made| made.recipes.clone()).unwrap_or_default(),
             seconds_all_runs: task.seconds,

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    harness::Mode,
     ids::{Name, RunId, TaskId},
     learn::{Learning, MadeBy},
     message::Worker,
@@ -25,7 +26,7 @@ pub struct Campaign {
     pub pause: Option<Pause>,
     /// False if some of its tasks have no `verify`: their successes were checked by nothing.
     pub verified: bool,
-    pub mode: crate::harness::Mode,
+    pub mode: Mode,
     /// Whether recorded replies stand in for the model.
     pub replay: bool,
     pub fingerprint: String,
@@ -50,6 +51,11 @@ pub struct Campaign {
 }
 
 impl Campaign {
+    /// A report has no patch to verify.
+    pub fn is_unverified(&self) -> bool {
+        !self.verified && self.mode == Mode::Change
+    }
+
     pub fn count(&self, wanted: impl Fn(Status) -> bool) -> usize {
         self.counts.iter().filter(|(status, _)| wanted(**status)).map(|(_, count)| count).sum()
     }
@@ -141,8 +147,20 @@ pub struct Task {
     pub seconds_all_runs: f64,
     /// Whether a person has approved this very patch.
     pub approved: bool,
+    /// Whether a person has rejected a part of this very patch.
+    #[serde(default)]
+    pub rejected: bool,
+    #[serde(default)]
+    pub mode: Mode,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pull_request: Option<Pull>,
+}
+
+impl Task {
+    /// A report has no patch to verify.
+    pub fn is_unverified(&self) -> bool {
+        !self.verified && self.mode == Mode::Change
+    }
 }
 
 /// The header that is the same in each attempt at one order.

@@ -26,6 +26,8 @@ fn patches_go_only_where_they_overwrite_nothing() {
 
     project.sh("git clone -q repos/edited clones/edited");
     assert_has(&project.muster("apply c edited --to clones").exits(0).stdout, "repos/edited: applied");
+    assert_has(&project.muster("apply c clean --to clones").exits(1).stdout, "DIR must hold existing clones");
+    project.sh("mkdir clones/clean");
     assert_has(&project.muster("apply c clean --to clones").exits(1).stdout, "is not the root of a git checkout");
 }
 
@@ -45,6 +47,24 @@ fn of_two_patches_to_one_file_the_first_is_applied_and_the_second_refused() {
     let repos = ["1", "20"].map(|path| json!({"url": "repos/x", "path": path}));
     project.campaign(json!({"repos": repos, "script": "sed -i $(basename $PWD)d ../a"}));
     project.run().exits(0);
-    assert_has(&project.muster("apply c").exits(1).stdout, "would overwrite local changes");
+    let said = project.muster("apply c").exits(1).stdout;
+    let (first, _) = said.split_once(": applied").unwrap();
+    assert_has(&said, "would overwrite local changes");
+    assert_has(&said, &format!("The task {first} has just changed this checkout"));
     assert_eq!(project.read("repos/x/a"), project.sh("seq 2 20"));
+}
+
+#[test]
+fn a_rejected_patch_is_marked_and_applied_only_by_name() {
+    let project = Project::with_repos(["x"]);
+    project.campaign(json!({"script": "echo new > a", "verify": "true"}));
+    project.run().exits(0);
+    let review = project.muster("review c --json").json();
+    project.muster(&format!("review c --reject {}", review["groups"][0]["ticket"].as_str().unwrap()));
+    assert_has(&project.muster("status c").stdout, "success, rejected");
+    assert_has(&project.muster("diff c").stdout, "# repos/x: success, rejected\n");
+    assert_has(&project.muster("apply c").exits(0).stderr, "Left out: 1 rejected.");
+    assert_eq!(project.read("repos/x/a"), "old\n");
+    project.muster("apply c x").exits(0);
+    assert_eq!(project.read("repos/x/a"), "new\n");
 }

@@ -135,6 +135,18 @@ fn checks_see_new_files_through_git() {
 }
 
 #[test]
+fn a_report_is_not_called_unverified() {
+    let project = Project::with_repos(["x"]);
+    let model = muster_testkit::Model::start(|_| muster_testkit::Reply::done());
+    crate::use_agent(&project, &model, json!({"mode": "report"}));
+    let (run, status) = (project.run().exits(0), project.muster("status c"));
+    let files = ["junit.xml", "summary.md"].map(|file| project.read(&format!("muster-out/c/{file}")));
+    for text in [run.stdout, run.stderr, status.stdout].iter().chain(&files) {
+        assert!(!text.to_lowercase().contains("unverified"), "{text}");
+    }
+}
+
+#[test]
 fn a_campaign_without_verify_is_unverified_everywhere() {
     let project = Project::with_repos(["x"]);
     project.campaign(json!({"script": "echo new > a"}));

@@ -7,6 +7,7 @@ use muster_proto::{
     api::{Campaign, Task},
     bus::Bus,
     event::{Content, Event, Record},
+    harness::Mode,
     ids::RunId,
     log::Log,
     phase::Phase,
@@ -82,7 +83,7 @@ impl RunPage {
             last_failure => events().rev().find_map(failure),
             files => if files.is_empty() && outcome.is_none() { at_checkpoint(records) } else { in_patch(&files) },
             checks => last_checks(records),
-            timeline => timeline::entries(records, self.has_checks).into_iter().map(entry).collect::<Value>(),
+            timeline => timeline::entries(records, self.has_checks || self.task.mode == Mode::Report).into_iter().map(entry).collect::<Value>(),
             ..row(&self.task)
         }
     }
