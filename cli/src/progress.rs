@@ -133,13 +133,15 @@ pub fn closing_table(campaign: &Campaign, tasks: &[Task], results: Option<&Path>
 
 /// The tasks that are blocked or did not succeed, by reason, with a few of each.
 fn list_reasons(tasks: &[Task]) {
-    let mut groups: BTreeMap<(Status, Option<Reason>), Vec<&Task>> = BTreeMap::new();
+    let mut groups: BTreeMap<(Status, Option<Reason>, &str), Vec<&Task>> = BTreeMap::new();
     for task in tasks.iter().filter(|task| task.reason.is_some() || task.status == Status::Blocked) {
-        groups.entry((task.status, task.reason)).or_default().push(task);
+        let advice = match task.reason {
+            Some(reason) => reason.advice(task.detail.as_deref().unwrap_or_default()),
+            None => "Say yes or no with `muster approve`, or retry the task that they wait for.",
+        };
+        groups.entry((task.status, task.reason, advice)).or_default().push(task);
     }
-    for ((_, reason), group) in &groups {
-        let advice =
-            reason.map_or("Say yes or no with `muster approve`, or retry the task that they wait for.", Reason::advice);
+    for ((_, reason, advice), group) in &groups {
         say(format!("\n{:>5} {}: {advice}", group.len(), output::status(group[0])));
         for task in group.iter().take(5) {
             let detail = task.detail.as_deref().unwrap_or_default();

@@ -157,7 +157,8 @@ impl Core {
             Err(Short::Campaign) => Pause::new(
                 Cause::CampaignCap,
                 "The campaign's cap has no room for another call. \
-                 Raise `budget.campaign_tokens` or `budget.campaign_usd` and run it again: nothing is paid twice.",
+                 Raise `budget.campaign_tokens` or `budget.campaign_usd` in the campaign's file, \
+                 then `muster run FILE`: nothing is paid twice.",
             ),
             Err(Short::Day) => Pause::new(
                 Cause::DailyCap,

@@ -120,8 +120,8 @@ impl Reason {
         })
     }
 
-    /// What a person can do about it.
-    pub fn advice(self) -> &'static str {
+    /// What a person can do about a failure that has this `detail`.
+    pub fn advice(self, detail: &str) -> &'static str {
         match self {
             Self::NotApplicable => "`only_if` found nothing to change.",
             Self::BaselineFailed => "`baseline` fails before any change. Mend the repository, the image or `setup`.",
@@ -143,6 +143,11 @@ impl Reason {
                 "`must_fail_before` passes without a change. The fault is gone, or the check misses it."
             }
             Self::ScriptFailed => "Mend `script` and run the campaign again.",
+            Self::VerifyFailed
+                if ["`verify` exited 126:", "`verify` exited 127:"].iter().any(|it| detail.starts_with(it)) =>
+            {
+                "The image lacks a command that `verify` runs, or cannot execute it. Use another image, or add it in `setup`."
+            }
             Self::VerifyFailed => {
                 "Read the output with `muster show`. Sharpen the instruction, or add a stronger model."
             }

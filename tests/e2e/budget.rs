@@ -72,7 +72,9 @@ fn a_short_cap_buys_finished_patches_and_a_raised_one_pays_nothing_twice() {
         project.muster("run campaign.yaml --slots 12")
     };
     // One task costs about 10,000 tokens.
-    assert_has(&run_with(52_000).exits(1).stdout, "Paused (campaign_cap): The campaign's cap has no room");
+    let said = run_with(52_000).exits(1).stdout;
+    assert_has(&said, "Paused (campaign_cap): The campaign's cap has no room");
+    assert_has(&said, "then `muster run FILE`");
     assert_eq!(project.summary()["campaign"]["counts"], json!({"pending": 7, "success": 5}));
     assert!(model.bill(|_| true).0 <= 52_000);
     run_with(1_000_000).exits(0);

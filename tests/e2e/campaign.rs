@@ -135,6 +135,15 @@ fn checks_see_new_files_through_git() {
 }
 
 #[test]
+fn a_verify_that_lacks_its_command_is_blamed_on_the_image() {
+    let project = Project::with_repos(["x"]);
+    for (verify, advice) in [("no-such-command", "The image lacks a command"), ("false", "Sharpen the instruction")] {
+        project.campaign(json!({"script": "echo new > a", "verify": verify}));
+        assert_has(&project.run().exits(1).stdout, advice);
+    }
+}
+
+#[test]
 fn a_report_is_not_called_unverified() {
     let project = Project::with_repos(["x"]);
     let model = muster_testkit::Model::start(|_| muster_testkit::Reply::done());

@@ -117,7 +117,7 @@ pub async fn dispatch(global: &Global, command: Command) -> Result<Exit> {
         }
         Command::Merge { target, method, without_checks, delete_branch } => {
             let order = Merge { tasks: target.tasks.clone(), method, without_checks, delete_branch };
-            orders::give(global, &target, Verb::Merge, &order).await
+            orders::give(global, &target, Verb::Merge { without_checks }, &order).await
         }
         Command::Close { target, delete_branch } => {
             orders::give(global, &target, Verb::Close, &Close { tasks: target.tasks.clone(), delete_branch }).await

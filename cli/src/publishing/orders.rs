@@ -6,7 +6,7 @@ use anyhow::Result;
 use muster_proto::{
     api::Task,
     ids::Name,
-    pull::{Busy, Chosen, Ordered, Preview, Publish, Pull, PullState, Wait},
+    pull::{Busy, Checks, Chosen, Ordered, Preview, Publish, Pull, PullState, Wait},
 };
 use serde::Serialize;
 use serde_json::json;
@@ -29,7 +29,7 @@ use crate::{
 pub enum Verb {
     Publish,
     Stop,
-    Merge,
+    Merge { without_checks: bool },
     Close,
     Upkeep,
 }
@@ -39,7 +39,7 @@ impl Verb {
         match self {
             Self::Publish => "publish",
             Self::Stop => "publish/stop",
-            Self::Merge => "merge",
+            Self::Merge { .. } => "merge",
             Self::Close => "close",
             Self::Upkeep => "upkeep",
         }
@@ -49,7 +49,7 @@ impl Verb {
     fn is_done(self, pull: Option<&Pull>) -> bool {
         let Some(pull) = pull else { return self == Self::Close };
         let has_arrived = match self {
-            Self::Merge => pull.state == PullState::Merged,
+            Self::Merge { .. } => pull.state == PullState::Merged,
             Self::Close => matches!(pull.state, PullState::Closed | PullState::Merged | PullState::Pushed),
             _ => !matches!(pull.waits_for, Some(Wait::Queue | Wait::Upkeep | Wait::Approval)),
         };
@@ -146,6 +146,15 @@ async fn conclude(global: &Global, api: &Api, name: &Name, verb: Verb, ordered: 
     tasks.retain(|task| chosen.contains(&task.task_id));
     let json = json!({"campaign": campaign, "tasks": tasks, "left_out": ordered.left_out});
     output::report(global, &json, || print_requests(&campaign, &tasks))?;
+    let is_too_new = |pull: &Pull| pull.waits_for == Some(Wait::Checks) && pull.checks == Checks::None;
+    if verb == (Verb::Merge { without_checks: true })
+        && tasks.iter().filter_map(|task| task.pull_request.as_ref()).any(is_too_new)
+    {
+        note(
+            "--without-checks merges a request only once `pull_request.checks_timeout` has passed since its push, \
+             because a check may yet start. Merge again later, or lower that and `muster run` the file first.",
+        );
+    }
     if let Some(pause) =
         campaign.pause.filter(|_| verb == Verb::Upkeep && tasks.iter().any(|task| !task.status.is_end()))
     {

@@ -144,7 +144,9 @@ fn advice(wait: Wait) -> &'static str {
         Wait::Fix => "Its checks failed. `muster upkeep` tells the agent.",
         Wait::Changes => "A reviewer asked for changes. `muster upkeep` tells the agent.",
         Wait::Checks => "Its checks have not ended, or `checks_timeout` has not passed without any.",
-        Wait::Ready => "It is a draft. Mark it as ready, or run with `draft: false` and publish again.",
+        Wait::Ready => {
+            "It is a draft. Mark it as ready, or set `draft: false`, then `muster run` and `muster publish`."
+        }
         Wait::Review => "The forge's rules for its base are not yet met.",
         Wait::Merge => "`muster merge` merges it; with --without-checks, if it has none.",
     }

@@ -90,7 +90,7 @@ impl RunPage {
 }
 
 fn failure(event: &Event) -> Option<Value> {
-    let typed = |Failure { reason, detail }: &Failure| context! { reason, detail, advice => reason.advice() };
+    let typed = |Failure { reason, detail }: &Failure| context! { reason, detail, advice => reason.advice(detail) };
     match event {
         Event::Finished { outcome, .. } => outcome.failure.as_ref().map(typed),
         Event::Scripted { failure, .. } => failure.as_ref().map(typed),

@@ -46,7 +46,7 @@ pub fn group(tasks: &[Task]) -> Vec<Failures> {
         id: digest(&(reason, &error))[..12].into(),
         reason,
         error,
-        advice: reason.advice().into(),
+        advice: reason.advice(tasks[0].detail.as_deref().unwrap_or_default()).into(),
         repo: tasks[0].source.to_string(),
         run_id: tasks[0].run_id.clone(),
         detail: shorten(tasks[0].detail.as_deref().unwrap_or_default(), 2000),

@@ -173,3 +173,15 @@ fn a_campaign_that_is_made_anew_does_not_wait_for_the_limit_of_the_deleted_one()
     fleet.project.run().exits(0);
     assert_eq!(requests(&fleet), Value::Null);
 }
+
+#[test]
+fn a_merge_without_checks_says_that_it_waits_for_the_timeout() {
+    let site = Site::on(Kind::Github);
+    site.repos(&["api"]);
+    site.run(json!({}));
+    site.muster("publish c", 0);
+    assert_has(
+        &site.muster("merge c --without-checks", 1).stderr,
+        "only once `pull_request.checks_timeout` has passed",
+    );
+}
