@@ -27,7 +27,7 @@ pub fn print(task: &Task, records: &[Record], full: bool) {
     for run in &task.earlier_runs {
         say(format!("earlier run: {run}"));
     }
-    for Entry { at, title, texts, .. } in timeline::entries(records, task.verified) {
+    for Entry { at, title, texts, .. } in timeline::entries(records, !task.is_unverified()) {
         say(format!("{} {title}{}", at.strftime("%H:%M:%S%.3f"), texts.iter().map(|it| block(it)).collect::<String>()));
     }
 }

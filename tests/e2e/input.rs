@@ -166,7 +166,8 @@ fn a_config_beside_the_campaign_is_named_if_none_was_read() {
     let project = Project::default();
     project.sh("mkdir -p w/repos/x; touch w/muster.toml");
     project.write("w/campaign.yaml", format!("{HEAD}instruction: x\n"));
-    assert_has(&project.muster("run w/campaign.yaml").exits(2).stderr, "pass `--config w/muster.toml`");
-    let error = project.muster("run w/campaign.yaml --config w/muster.toml").exits(2).stderr;
+    assert_has(&project.muster("run w/campaign.yaml").exits(2).stderr, "only with `--config w/muster.toml`");
+    project.write("muster.toml", "");
+    let error = project.muster("run w/campaign.yaml").exits(2).stderr;
     assert!(error.contains("needs a model") && !error.contains("--config"), "{error}");
 }

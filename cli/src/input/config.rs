@@ -1,9 +1,6 @@
 //! Loads `muster.toml`, with `MUSTER_*` variables over it.
 
-use std::{
-    path::{Path, PathBuf},
-    sync::atomic::{AtomicBool, Ordering},
-};
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use config::{Environment, File, FileFormat};
@@ -11,16 +8,6 @@ use muster_proto::config::Config;
 
 use super::{Source, providers, resolve};
 use crate::args::Global;
-
-const USUAL: &str = "muster.toml";
-
-/// Whether this process looked for a config, and found none.
-static NONE_FOUND: AtomicBool = AtomicBool::new(false);
-
-/// The config in `folder`, if the command is running without any.
-pub(super) fn unread_in(folder: &Path) -> Option<PathBuf> {
-    Some(folder.join(USUAL)).filter(|path| NONE_FOUND.load(Ordering::Relaxed) && path.is_file())
-}
 
 /// The config with `models` added, and with prices and windows from the price list.
 pub async fn with_models(global: &Global, models: &[String]) -> Result<Config> {
@@ -35,13 +22,10 @@ pub fn plain(global: &Global) -> Result<Config> {
 }
 
 fn read(global: &Global, models: &[String]) -> Result<(Config, Vec<providers::Listed>)> {
-    let usual = Path::new(USUAL);
+    let usual = Path::new("muster.toml");
     let source = match global.config.as_deref().or(usual.exists().then_some(usual)) {
         Some(path) => Source::read(path)?,
-        None => {
-            NONE_FOUND.store(true, Ordering::Relaxed);
-            Source { path: usual.into(), text: String::new() }
-        }
+        None => Source { path: usual.into(), text: String::new() },
     };
     // Read alone first, since the layered reading below knows no line numbers.
     let located = |key: &str, error: &toml::de::Error| {

@@ -48,8 +48,9 @@ impl Source {
     }
 
     pub fn invalid(&self, Invalid { key, problem }: &Invalid) -> anyhow::Error {
-        let hint = config::unread_in(self.folder())
-            .map(|path| format!(". No config was read: to use {0}, pass `--config {0}`", path.display()));
+        let config = self.folder().join("muster.toml");
+        let may_be_unread = key == "model" && config.is_file() && !Path::new("muster.toml").exists();
+        let hint = may_be_unread.then(|| format!(". {0} is read only with `--config {0}`", config.display()));
         self.error(None, key, &format!("{problem}{}", hint.unwrap_or_default()))
     }
 
