@@ -79,7 +79,7 @@ tools! {
         path: String,
         content: String,
     }
-    /// Run a command in a fresh shell, to test or to change many files. It gets no input, and reaches only hosts listed for you.
+    /// Run a command in a fresh shell, to test or to change many files. Not for anything that needs input, or a host not listed for you.
     /// Example: {"command": "python -m pytest -q tests/test_a.py"}
     "run_command" => RunCommand {
         command: String,
