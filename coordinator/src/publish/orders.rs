@@ -163,8 +163,11 @@ impl Core {
     pub(super) fn current_request(&self, key: &TaskKey) -> Option<&Request> {
         let is_pushing = self.publisher.flights.get(key).is_some_and(|flight| flight.pushes);
         let stands = |request: &&Request| {
+            let stays_a_branch = request.forge.is_empty()
+                || (request.applied.as_ref().is_some_and(|it| it.branch_only)
+                    && self.publishing.settings_of(&key.0).branch_only);
             request.open().is_some()
-                || request.may_be_open_unseen()
+                || (request.may_be_open_unseen() && !stays_a_branch)
                 || is_pushing
                 || request.branch == self.branch_for(key)
         };

@@ -6,7 +6,7 @@ use muster_proto::{
     status::Status,
 };
 
-use super::request::{Mergeable, Request};
+use super::request::{Applied, Mergeable, Request};
 use crate::{core::Core, state::TaskKey};
 
 const SET_ASIDE: &str =
@@ -42,13 +42,17 @@ impl Core {
                 request.branch
             )
         });
+        let is_whole = |applied: &Applied| {
+            let has_request = seen.is_some() && !applied.people.is_empty();
+            Some(&applied.run) == task.run.as_ref() && (has_request || settings.branch_only || request.forge.is_empty())
+        };
         Some(Pull {
             state: request.state(),
             url: seen.and_then(|seen| seen.url.clone()),
             number: seen.map(|seen| seen.number),
             branch: request.branch.clone(),
             commit: request.pushed.as_ref().map(|pushed| pushed.commit.clone()),
-            published: request.applied.as_ref().is_some_and(|applied| Some(&applied.run) == task.run.as_ref()),
+            published: request.applied.as_ref().is_some_and(is_whole),
             checks: seen.map(|seen| seen.checks).unwrap_or_default(),
             review: seen.map(|seen| seen.review).unwrap_or_default(),
             conflict: seen.is_some_and(|seen| seen.is_open() && seen.mergeable == Mergeable::Conflict),

@@ -1,6 +1,9 @@
 //! Publishing a branch without a request.
 
-use muster_testkit::{Project, assert_has, forge::Kind};
+use muster_testkit::{
+    Project, assert_has,
+    forge::{Interference, Kind},
+};
 use serde_json::json;
 
 use super::{Site, pulls};
@@ -53,4 +56,28 @@ fn branch_only_opens_no_request_and_a_base_is_never_pushed_to() {
     site.run(json!({}));
     site.muster("publish c", 0);
     assert_eq!(site.forge.request("api").state, "open");
+}
+
+#[test]
+fn a_pushed_branch_is_not_taken_for_the_request_that_is_wanted_later() {
+    let site = Site::on(Kind::Github);
+    site.repos(&["api"]);
+    site.run(json!({"pull_request": {"auto": true, "branch_only": true}}));
+    site.forge.interfere(|seen| seen.opens_a_request().then(|| Interference::Answer((422, vec![], b"{}".into()))));
+    site.campaign(json!({"pull_request": {"auto": true}}));
+    assert_has(&site.project.run().exits(1).stderr, "Not published: 1 task.");
+}
+
+#[test]
+fn a_held_patch_goes_to_the_branch_that_is_named_now() {
+    let site = Site::on(Kind::Github);
+    site.repos(&["api"]);
+    let run = |script: &str, branch: &str, approved_only: bool| {
+        let settings = json!({"auto": true, "branch_only": true, "branch": branch, "approved_only": approved_only});
+        site.run(json!({"script": script, "pull_request": settings}));
+    };
+    run("echo new > a", "first", false);
+    run("echo newer > a", "first", true);
+    run("echo newer > a", "second", false);
+    assert_eq!(site.forge.in_clone("api", "git show origin/first:a origin/second:a"), "new\nnewer\n");
 }
