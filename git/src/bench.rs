@@ -10,7 +10,6 @@ use std::{
 use bstr::ByteSlice;
 use muster_proto::{
     network::Network,
-    repo::Repo,
     status::{Failure, Reason},
 };
 use tempfile::TempDir;
@@ -132,7 +131,7 @@ impl Bench<'_> {
         let push = || {
             let mut git =
                 self.source(remote).git("push").args(["--quiet", "--no-follow-tags", "--recurse-submodules=no"]);
-            if Repo::from(remote.url.clone()).is_local() {
+            if self.source(remote).is_local() {
                 // A checkout's `core.hooksPath` often points at tracked files.
                 git = git.args(["--receive-pack=git -c core.hooksPath=hooks receive-pack"]);
             }

@@ -46,6 +46,10 @@ impl Source<'_> {
         self.route.git(self.repository, verb, self.credential)
     }
 
+    pub fn is_local(&self) -> bool {
+        Repo::from(self.url.to_owned()).is_local()
+    }
+
     /// The commit `pinned` if given, and otherwise the one that `name` or the default branch names now. What it
     /// shares with the commits in `known` is not sent again.
     pub async fn commit(&self, name: Option<&str>, pinned: Option<&str>, known: &[String]) -> Result<String, Error> {
@@ -79,8 +83,8 @@ impl Source<'_> {
         }
         fetched?;
         // Any other name may be a tag's.
-        if let Some(commit) =
-            std::fs::read_to_string(self.repository.join("FETCH_HEAD"))?.get(..40).filter(|_| wanted == "HEAD")
+        if wanted == "HEAD"
+            && let Some(commit) = std::fs::read_to_string(self.repository.join("FETCH_HEAD"))?.get(..40)
         {
             return Ok(commit.to_owned());
         }
@@ -91,8 +95,7 @@ impl Source<'_> {
     async fn fetch_with(&self, wanted: &str, how_much: &[&str]) -> Result<Vec<u8>, Error> {
         let options = ["--quiet", "--keep", "--no-tags", "--no-recurse-submodules", "--no-auto-maintenance"];
         // To serve a partial clone, an older git would run the fetch command that the clone's config names.
-        let guard =
-            Repo::from(self.url.to_owned()).is_local().then_some("--upload-pack=GIT_ALLOW_PROTOCOL= git upload-pack");
+        let guard = self.is_local().then_some("--upload-pack=GIT_ALLOW_PROTOCOL= git upload-pack");
         let fetch = self.git("fetch").args(options).args(guard).args(how_much).args(["--", self.url, wanted]);
         let late = || Err(Error::Task(Failure::new(Reason::FetchFailed, "the fetch took over 30 minutes")));
         tokio::time::timeout(FETCH_TIMEOUT, fetch.run()).await.unwrap_or_else(|_| late())

@@ -66,8 +66,7 @@ impl Files<'_> {
         let regex = RegexBuilder::new(pattern).multi_line(true).build().map_err(Error::other)?;
         // Most files have no match, and one search of the whole is much faster than one for each line.
         let means_the_same = !["\\A", "\\z", "(?"].iter().any(|it| pattern.contains(it));
-        let sieve = RegexBuilder::new(if means_the_same { pattern } else { "" }).multi_line(true).build();
-        let sieve = sieve.map_err(Error::other)?;
+        let may_match = |text: &[u8]| !means_the_same || regex.is_match(text) || text.contains(&b'\r');
         let mut globs = OverrideBuilder::new(self.folder);
         if let Some(glob) = glob {
             globs.add(glob).map_err(Error::other)?;
@@ -79,7 +78,7 @@ impl Files<'_> {
             if globs.matched(&file, false).is_ignore() || near.is_symlink() {
                 continue;
             }
-            let may_match = |text: &[u8]| sieve.is_match(text) || text.contains(&b'\r');
+
             let Some(document) = open(&near).ok().filter(|document| may_match(&document.text)) else { continue };
             for (index, line) in document.text.lines().enumerate().filter(|(_, line)| regex.is_match(line)) {
                 matches += 1;
