@@ -19,8 +19,8 @@ use serde::{Serialize, de::DeserializeOwned};
 use tokio::{io::AsyncReadExt, time::Instant};
 
 use crate::{
-    FORMAT,
     config::{Nats, Unset, secret},
+    format::FORMAT,
     ids::{RunId, unique},
     log::Log,
     message::Queued,

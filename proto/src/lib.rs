@@ -6,6 +6,7 @@ pub mod bus;
 pub mod config;
 pub mod event;
 pub mod forge;
+pub mod format;
 pub mod harness;
 pub mod host;
 pub mod ids;
@@ -32,7 +33,3 @@ pub mod timeline;
 pub mod units;
 pub mod waves;
 pub mod work;
-
-/// The format of every stored record and message. Raise it, and add a migration and a fixture,
-/// when an older release could no longer read what this one writes.
-pub const FORMAT: u32 = 1;

@@ -326,6 +326,7 @@ impl Context<'_> {
         let with_proxy = phase == Some(Phase::Setup) || self.work.names_hosts();
         extras.env.extend(gateway.fittings.env(with_proxy, &self.work.sandbox.env));
         extras.pass = Some(pass.clone());
+        extras.is_check = matches!(phase, Some(Phase::Baseline | Phase::MustFailBefore | Phase::Verify));
         let _place = self.clock.stopped(self.worker.commands.acquire()).await;
         let mut output = sandbox.run(&command.run, command.timeout, extras, &self.work.sandbox).await?;
         output.text += &pass.problems();

@@ -81,7 +81,7 @@ impl Workspace<'_> {
             timeout: RECIPE_TIMEOUT,
             allow_hosts: context.work.agent.allow_hosts.clone(),
         };
-        let extras = Extras { env: vec![("MUSTER_RECIPE".into(), script.to_owned())], room: 3000, pass: None };
+        let extras = Extras { env: vec![("MUSTER_RECIPE".into(), script.to_owned())], room: 3000, ..Extras::default() };
         let sandbox = self.sandbox(agent).await?;
         let output = context.run_command(sandbox, None, &command, extras).await?;
         let changes = sandbox.scan().await?.into_iter().map(|(change, _)| change);

@@ -77,11 +77,13 @@ pub struct Extras {
     /// How much of the output to give back.
     pub room: usize,
     pub pass: Option<Arc<Pass>>,
+    /// Whether the command is a check, whose exit code is a verdict.
+    pub is_check: bool,
 }
 
 impl Default for Extras {
     fn default() -> Self {
-        Self { env: Vec::new(), room: OUTPUT_BYTES, pass: None }
+        Self { env: Vec::new(), room: OUTPUT_BYTES, pass: None, is_check: false }
     }
 }
 
@@ -235,7 +237,7 @@ impl Sandbox {
         &mut self,
         command: &str,
         limit: Span,
-        Extras { env, room, pass }: Extras,
+        Extras { env, room, pass, .. }: Extras,
         caps: &muster_proto::sandbox::Sandbox,
     ) -> Result<Output, SandboxError> {
         self.touched = true;

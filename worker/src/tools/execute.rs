@@ -99,7 +99,7 @@ impl Step<'_, '_> {
         env: Vec<(String, String)>,
     ) -> Result<Output, Stop> {
         self.dirty = true;
-        let (context, extras) = (self.workspace.context, Extras { env, room: self.room, pass: None });
+        let (context, extras) = (self.workspace.context, Extras { env, room: self.room, ..Extras::default() });
         context.run_command(self.workspace.sandbox(self.agent).await?, phase, command, extras).await
     }
 

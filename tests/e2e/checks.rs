@@ -1,0 +1,1 @@
+//! A check passes only if all of it passed.

@@ -1,0 +1,1 @@
+//! A fault of Docker costs time, and no work.

@@ -1,0 +1,1 @@
+//! What a released Muster stored opens whole.

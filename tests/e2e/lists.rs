@@ -1,0 +1,1 @@
+//! Lists of repositories, as people keep them.

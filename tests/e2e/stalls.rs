@@ -1,0 +1,1 @@
+//! A stall or a sleep of the whole machine costs time, and no work.

@@ -1,0 +1,1 @@
+//! Disk and memory follow the size of the change.
