@@ -26,7 +26,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     Mode, Settings,
-    core::{Body, Core, Now},
+    core::{Answer, Body, Core, Now},
     http, publish,
     state::{Batch, Stored},
     webhooks::Receiver,
@@ -232,8 +232,13 @@ impl Driver {
             };
             core.set_time(now());
             for message in messages {
-                match (self.bus.unpack(message.headers.as_ref(), &message.payload).await, message.reply) {
+                match (self.bus.receive(&message).await, message.reply) {
                     (Ok(request), Some(from)) => core.handle(request, from.to_string()),
+                    (Err(error @ bus::Error::Wire(_)), Some(from)) => {
+                        tracing::warn!("a worker was refused: {error}");
+                        // Any answer tells it this release's versions, and it stops.
+                        core.answers.push(Answer { to: from.to_string(), body: Body::Small(().into()) });
+                    }
                     (Err(error), _) => tracing::error!("a worker's request was dropped: {error}"),
                     (Ok(_), None) => {}
                 }

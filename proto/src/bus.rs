@@ -20,7 +20,7 @@ use tokio::{io::AsyncReadExt, time::Instant};
 
 use crate::{
     config::{Nats, Unset, secret},
-    format::FORMAT,
+    format::{FORMAT, WIRE},
     ids::{RunId, unique},
     log::Log,
     message::Queued,
@@ -31,7 +31,7 @@ pub const REQUESTS: &str = "muster.coordinator";
 pub const ACK_WAIT: Duration = Duration::from_secs(15);
 /// How long a large request or answer is kept. Either side may be gone before it could delete one, so NATS does.
 const IN_TRANSIT: Duration = Duration::from_secs(600);
-const FORMAT_HEADER: &str = "Muster-Format";
+pub(crate) const FORMAT_HEADER: &str = "Muster-Format";
 const BLOB_HEADER: &str = "Muster-Blob";
 const OLDEST_NATS: [u32; 3] = [2, 10, 23];
 
@@ -43,6 +43,10 @@ pub enum Error {
     OldServer(String),
     #[error("found data in format {0}, and this Muster reads format {FORMAT}: upgrade Muster")]
     Newer(String),
+    #[error(
+        "the other side speaks wire version {0}, and this Muster version {WIRE}: upgrade the coordinator and its workers to the same release"
+    )]
+    Wire(String),
     #[error("a stored record cannot be read: {0}")]
     Json(#[from] serde_json::Error),
     #[error("another process has taken over")]
@@ -140,8 +144,9 @@ impl Bus {
         Ok(Self { client, jetstream, tasks, runs, journal, blobs, transit })
     }
 
-    /// The one consumer that all workers share.
+    /// The one consumer that all workers share. A worker of another release than the coordinator does not get it.
     pub async fn queue(&self) -> Result<PullConsumer, Error> {
+        self.check_coordinator().await?;
         let config = pull::Config {
             durable_name: Some("workers".into()),
             ack_wait: ACK_WAIT,
@@ -156,7 +161,7 @@ impl Bus {
     /// Queues a run, unless its message is still there.
     pub async fn enqueue(&self, queued: &Queued) -> Result<(), Error> {
         let subject = format!("muster.tasks.{}.{}", queued.run, queued.ticket);
-        let (mut headers, payload) = self.pack(&subject, queued).await?;
+        let (mut headers, payload) = self.pack_record(&subject, queued).await?;
         headers.insert(async_nats::header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, "0");
         let sent = self.jetstream.publish_with_headers(subject, headers, payload).await.map_err(Error::nats)?;
         match sent.await {
@@ -197,7 +202,7 @@ impl Bus {
     }
 
     /// The message for `value`. If that is too large for NATS, it points into the object store, under `owner`.
-    pub async fn pack(&self, owner: &str, value: &impl Serialize) -> Result<(HeaderMap, Bytes), Error> {
+    pub(crate) async fn pack_record(&self, owner: &str, value: &impl Serialize) -> Result<(HeaderMap, Bytes), Error> {
         let json = serde_json::to_vec(value)?;
         let mut headers = HeaderMap::new();
         headers.insert(FORMAT_HEADER, FORMAT.to_string());
@@ -211,13 +216,13 @@ impl Bus {
         Ok((headers, Bytes::new()))
     }
 
+    /// Reads a stored record, of any format up to this release's.
     pub async fn unpack<T: DeserializeOwned>(&self, headers: Option<&HeaderMap>, payload: &[u8]) -> Result<T, Error> {
-        let header = |name| headers.and_then(|headers| headers.get(name)).map(|value| value.as_str());
-        let format = header(FORMAT_HEADER).unwrap_or("unknown");
+        let format = header(headers, FORMAT_HEADER).unwrap_or("unknown");
         if !format.parse().is_ok_and(|format: u32| format <= FORMAT) {
             return Err(Error::Newer(format.to_owned()));
         }
-        let Some(name) = header(BLOB_HEADER) else {
+        let Some(name) = header(headers, BLOB_HEADER) else {
             return Ok(serde_json::from_slice(payload)?);
         };
         let json = persist(|| async {
@@ -233,6 +238,10 @@ impl Bus {
         });
         Ok(serde_json::from_slice(&json.await?)?)
     }
+}
+
+pub(crate) fn header<'a>(headers: Option<&'a HeaderMap>, name: &str) -> Option<&'a str> {
+    Some(headers?.get(name)?.as_str())
 }
 
 pub fn check_version(version: &str) -> Result<(), Error> {

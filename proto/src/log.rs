@@ -62,7 +62,7 @@ impl Log {
     /// Fails with [`Error::Fenced`] if someone else has appended since this log last read or wrote.
     pub async fn append(&mut self, entry: &impl Serialize) -> Result<(), Error> {
         let id = unique();
-        let (mut headers, payload) = self.bus.pack(&self.blob_owner(), entry).await?;
+        let (mut headers, payload) = self.bus.pack_record(&self.blob_owner(), entry).await?;
         headers.insert(APPEND_HEADER, id.as_str());
         headers.insert(NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, self.last.to_string());
         let attempt = || async {

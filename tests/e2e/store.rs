@@ -2,7 +2,9 @@
 
 use std::{io::Write, process::Command};
 
-use muster_testkit::{Fleet, Model, Process, Project, Reply, assert_has, server::free_port, wait_until};
+use futures::StreamExt;
+use muster_proto::bus::REQUESTS;
+use muster_testkit::{Fleet, Model, Process, Project, Reply, assert_has, fleet::Nats, server::free_port, wait_until};
 use serde_json::json;
 
 /// The repositories and the campaign that `store-1.tar.gz` was made from. Its campaign paused at its
@@ -64,12 +66,53 @@ fn a_newer_format_is_refused() {
     fleet.coordinator.kill();
     tokio::runtime::Runtime::new().unwrap().block_on(async {
         let jetstream = async_nats::jetstream::new(async_nats::connect(fleet.nats_urls()).await.unwrap());
-        let mut headers = async_nats::HeaderMap::new();
-        headers.insert("Muster-Format", "2");
+        let headers = headers(&[("Muster-Format", "3")]);
         jetstream.publish_with_headers("muster.journal", headers, "{}".into()).await.unwrap().await.unwrap();
     });
     let refusal = fleet.new_coordinator(fleet.port).wait().exits(2).stderr;
-    assert_has(&refusal, "found data in format 2, and this Muster reads format 1: upgrade Muster");
+    assert_has(&refusal, "found data in format 3, and this Muster reads format 2: upgrade Muster");
+}
+
+fn headers(pairs: &[(&str, &str)]) -> async_nats::HeaderMap {
+    let mut headers = async_nats::HeaderMap::new();
+    pairs.iter().for_each(|(name, value)| headers.insert(*name, *value));
+    headers
+}
+
+#[test]
+fn a_worker_of_another_release_is_told_the_versions_and_gets_no_work() {
+    let fleet = Fleet::start(Project::default());
+    let worker = json!({"id": "w", "version": "0.1.0", "slots": 1, "busy": 0, "draining": false});
+    let beat = json!({"heartbeat": {"worker": worker, "holds": [], "verifying": [], "gone": false}}).to_string();
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let client = async_nats::connect(fleet.nats_urls()).await.unwrap();
+        for versions in [&[("Muster-Format", "1")][..], &[("Muster-Format", "2"), ("Muster-Wire", "3")]] {
+            let answer = client.request_with_headers(REQUESTS, headers(versions), beat.clone().into()).await.unwrap();
+            assert_eq!(answer.headers, Some(headers(&[("Muster-Format", "2"), ("Muster-Wire", "2")])));
+            assert_eq!(answer.payload, "null");
+        }
+    });
+    assert_eq!(fleet.api("GET", "/v1/workers", None), json!([]));
+}
+
+#[test]
+fn a_worker_stops_when_a_coordinator_of_wire_version_1_appears() {
+    let project = Project::default();
+    let nats = Nats::start(&project, free_port(), "");
+    let worker = project.start(&format!("worker --nats {}", nats.url()));
+    wait_until("it waits for tasks", || worker.stderr().contains("taking tasks"));
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let client = runtime.block_on(async_nats::connect(nats.url())).unwrap();
+    runtime.spawn(async move {
+        let (mut requests, own) = (client.subscribe(REQUESTS).await.unwrap(), headers(&[("Muster-Format", "1")]));
+        while let Some(request) = requests.next().await {
+            if request.headers.unwrap().get("Muster-Format") == own.get("Muster-Format") {
+                client.publish_with_headers(request.reply.unwrap(), own.clone(), "null".into()).await.unwrap();
+            }
+        }
+    });
+    let refusal = "speaks wire version 1, and this Muster version 2: upgrade the coordinator and its workers";
+    assert_has(&worker.wait().exits(2).stderr, refusal);
 }
 
 #[test]
