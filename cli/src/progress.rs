@@ -10,6 +10,7 @@ use std::{
 use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
 use muster_proto::{
     api::{Campaign, Events, State, Task},
+    diagnosis::summary,
     harness::Mode,
     status::{Cause, Reason, Status},
     text::{headline, printable},
@@ -66,7 +67,9 @@ impl Progress {
         );
         let idle = workers.iter().all(|worker| worker.fault.is_some()) && self.began.elapsed() > Duration::from_secs(3);
         let activity = workers.iter().find_map(|worker| worker.activity.clone());
-        let news = activity.or(idle.then(|| "waiting for a worker".into())).unwrap_or_default();
+        let fault = workers.iter().find_map(|worker| worker.fault.as_ref()).map(|fault| format!(": {fault}"));
+        let waiting = idle.then(|| format!("waiting for a worker{}", fault.unwrap_or_default()));
+        let news = waiting.or(activity).unwrap_or_default();
         let quiet = self.last_line.elapsed();
         if let Some(bar) = &self.bar {
             bar.set_length(campaign.tasks as u64);
@@ -147,7 +150,7 @@ fn list_reasons(tasks: &[Task]) {
             let detail = task.detail.as_deref().unwrap_or_default();
             let detail = match reason {
                 Some(Reason::NotApplicable | Reason::NoChange) => String::new(),
-                Some(_) => headline(detail, 100),
+                Some(_) => summary(detail, 180),
                 None => headline(detail, 300),
             };
             say(format!("      {}  {detail}", task.source).trim_end());

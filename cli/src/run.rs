@@ -1,6 +1,9 @@
 //! The commands that start work: they follow the campaign to its end, and write its results.
 
-use std::path::PathBuf;
+use std::{
+    path::PathBuf,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Result, anyhow, bail};
 use muster_coordinator::{Mode, Settings, admit};
@@ -29,6 +32,9 @@ use crate::{
     session::{self, Session},
     signals,
 };
+
+/// How long a local run waits for Docker or the disk to be mended.
+const LONGEST_FAULT: Duration = Duration::from_secs(3600);
 
 pub async fn run(global: &Global, Run { file, repos, limit, model, watch }: Run) -> Result<Exit> {
     let (mut spec, source) = input::spec::load(&file, &model)?;
@@ -183,7 +189,7 @@ pub async fn start_and_follow<T>(
 }
 
 async fn follow(api: &Api, name: &Name, results: &Results, stop: &CancellationToken) -> Result<()> {
-    let mut progress = Progress::new();
+    let (mut progress, mut sound_at) = (Progress::new(), Instant::now());
     let (mut from, mut stopping) = (Following { after: 0, wait_ms: 0 }, false);
     let path = format!("/v1/campaigns/{name}/events");
     loop {
@@ -203,8 +209,10 @@ async fn follow(api: &Api, name: &Name, results: &Results, stop: &CancellationTo
         };
         progress.show(&events);
         results.write_runs(api, events.tasks.iter().filter(|task| task.status.is_end())).await?;
-        if let Some(fault) = events.workers.iter().find_map(|worker| worker.fault.as_ref()).filter(|_| api.is_local()) {
-            bail!("{fault}. Then run this again to go on.");
+        match events.workers.iter().find_map(|worker| worker.fault.as_ref()).filter(|_| api.is_local()) {
+            Some(fault) if sound_at.elapsed() > LONGEST_FAULT => bail!("{fault}. Then run this again to go on."),
+            Some(_) => {}
+            None => sound_at = Instant::now(),
         }
         if !events.more && matches!(events.campaign.state, State::Finished | State::Paused) {
             return Ok(());
@@ -242,7 +250,7 @@ fn report_work(global: &Global, results: &Results, summary: &Summary) -> Result<
 pub fn exit_for(campaign: &Campaign) -> Exit {
     match &campaign.pause {
         Some(pause) if pause.cause == Cause::Setup && campaign.state != State::Finished => Exit::BadSetup,
-        Some(pause) if matches!(pause.cause, Cause::Baselines | Cause::Overbilled) => Exit::NotAllGood,
+        Some(pause) if pause.cause == Cause::Overbilled => Exit::NotAllGood,
         _ => Exit::good_if(campaign.counts.keys().all(|status| status.is_good())),
     }
 }

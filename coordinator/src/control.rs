@@ -78,7 +78,7 @@ impl Core {
         for key in &keys {
             let failure = Some(Failure::new(Reason::Cancelled, format!("cancelled by {by}")));
             let spent = self.retire_run(key);
-            self.end_task(key, Outcome { failure, ..Outcome::default() }, spent);
+            self.end_task(key, Outcome { failure, ..Outcome::default() }, spent, None);
         }
         if !keys.is_empty() {
             self.record(name, by, format!("cancelled {}", self.describe(&keys)));
@@ -107,7 +107,11 @@ impl Core {
         if let Some(hint) = which.hint.as_ref().filter(|_| !keys.is_empty()) {
             self.add_hint(name, hint.trim())?;
         }
+        let is_as_before = !which.latest && which.patch.is_none() && which.hint.is_none();
         for key in &keys {
+            if is_as_before && self.reopen(key) {
+                continue;
+            }
             self.restart(key, if which.latest { Base::Latest } else { Base::Pinned });
             self.change_task(key, |task| (task.retried, task.start_patch) = (true, which.patch.clone()));
         }
@@ -258,7 +262,9 @@ impl Core {
             let capped = campaign.pause.as_ref().is_some_and(|pause| pause.cause == Cause::DailyCap);
             if capped && self.settings.mode == Mode::Shared {
                 rested.extend((day_of(campaign.active_at) < today).then(|| name.clone()));
-            } else if self.settings.config.expire_after.is_some_and(|keep| keep.0 < idle) {
+            } else if self.settings.config.expire_after.is_some_and(|keep| keep.0 < idle)
+                && !self.waits_for_people(name)
+            {
                 expired.push(name.clone());
             }
         }
@@ -271,6 +277,11 @@ impl Core {
         for name in rested {
             let _ = self.resume(&name, "muster");
         }
+    }
+
+    /// Returns true if a task is blocked on a question, or a pull request is open or on its way.
+    fn waits_for_people(&self, name: &Name) -> bool {
+        self.state.runs_of(name).any(|(_, run)| run.block.is_some()) || self.has_live_requests(name)
     }
 
     pub fn record(&mut self, name: &Name, by: &str, what: String) {

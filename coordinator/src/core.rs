@@ -76,7 +76,15 @@ pub enum Body {
 /// What is known of a run that is queued or held. It is not stored: workers say it again each second.
 pub struct Sighting {
     pub at: Duration,
+    /// When this coordinator first knew of the run in its present place.
+    pub since: Duration,
     pub verifying: bool,
+}
+
+impl Sighting {
+    pub fn new(now: Duration) -> Self {
+        Self { at: now, since: now, verifying: false }
+    }
 }
 
 pub struct Core {

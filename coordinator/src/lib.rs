@@ -7,6 +7,7 @@ mod after;
 mod campaigns;
 mod control;
 mod core;
+mod endings;
 mod gate;
 mod http;
 mod learn;

@@ -4,6 +4,7 @@ use std::fmt::Write;
 
 use muster_proto::{
     api::{Campaign, Task},
+    diagnosis::summary,
     status::Status,
     text::{headline, printable},
 };
@@ -73,7 +74,7 @@ pub fn markdown(campaign: &Campaign, tasks: &[Task]) -> String {
     for task in worst_first.iter().take(MOST_ROWS) {
         let reason = task.reason.map(|reason| reason.to_string()).unwrap_or_default();
         let (repo, detail) =
-            (code_span(&task.source.to_string()), code_span(task.detail.as_deref().unwrap_or_default()));
+            (code_span(&task.source.to_string()), code_span(&summary(task.detail.as_deref().unwrap_or_default(), 200)));
         let _ = writeln!(
             text,
             "| {repo} | {} | {reason} | {} | {} | {detail} |",

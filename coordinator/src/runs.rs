@@ -1,30 +1,21 @@
-//! A run's life between workers: claimed, handed back, lost, finished.
+//! A run's life between workers: claimed, handed back, lost, closed.
 
 use std::time::Duration;
 
 use muster_proto::{
     bus::ACK_WAIT,
     ids::{Name, RunId},
-    message::{
-        Assignment, Charge, Claim, Claimed, Earlier, Finish, Heartbeat, Hold, Leave, Orders, Outcome, Pin, Pinned,
-        Queued, Signal,
-    },
-    status::{Cause, Reason},
+    message::{Assignment, Charge, Claim, Claimed, Heartbeat, Hold, Leave, Orders, Pin, Pinned, Queued, Signal},
+    status::Cause,
 };
 
 use crate::{
     core::{Core, Sighting},
     ledger::Bill,
-    metrics,
-    state::{End, Place, Run, Task, TaskKey},
+    state::{Place, Run, Task, TaskKey},
 };
 
 const WORKER_SILENCE: Duration = Duration::from_secs(6);
-
-/// So that one short outage does not use up every retry.
-pub fn retry_wait(earlier_retries: usize) -> Duration {
-    Duration::from_secs(5 << (2 * earlier_retries.min(3)))
-}
 
 impl Core {
     pub fn open_run(&mut self, run: Run) -> RunId {
@@ -57,6 +48,7 @@ impl Core {
             guidance: self.guidance(&queued.run),
             model: self.identity_of(&queued.run).cloned(),
             verdict: self.state.runs[&queued.run].verdict.clone(),
+            resumptions: self.state.runs[&queued.run].resumptions,
             start_patch: task.start_patch.clone(),
             redo: task.redo.clone(),
             hold: Hold { epoch: self.state.runs[&queued.run].epoch, run: queued.run },
@@ -82,11 +74,12 @@ impl Core {
     /// Moves a run, and fences whoever held it.
     pub fn release(&mut self, id: &RunId, place: Place) {
         self.abandon_call(id);
+        self.count_time(id);
         let Some(run) = self.state.runs.get_mut(id) else { return };
         run.epoch += 1;
         run.place = place;
         let key = run.task.clone();
-        self.sightings.insert(id.clone(), Sighting { at: self.now.uptime, verifying: false });
+        self.sightings.insert(id.clone(), Sighting::new(self.now.uptime));
         self.change_owner(id, |_| {});
         if !self.state.tasks[&key].listed {
             self.ledger.unrank(id);
@@ -106,6 +99,15 @@ impl Core {
             Some(run) => self.change_task(&run.task.clone(), change),
             None => self.reschedule = true,
         }
+    }
+
+    /// Adds the time since a worker took the run to its task's. A wait in the queue or for a person is not work.
+    fn count_time(&mut self, id: &RunId) {
+        let is_held = self.state.runs.get(id).is_some_and(|run| matches!(run.place, Place::Held { .. }));
+        let Some(seen) = self.sightings.get(id).filter(|_| is_held) else { return };
+        let until = if self.now.uptime - seen.at < WORKER_SILENCE { self.now.uptime } else { seen.at };
+        let seconds = (until - seen.since).as_secs_f64();
+        self.change_owner(id, |task| task.seconds += seconds);
     }
 
     fn abandon_call(&mut self, run: &RunId) {
@@ -131,69 +133,12 @@ impl Core {
         true
     }
 
-    pub fn finish(&mut self, Finish { hold, mut outcome }: Finish) -> bool {
-        let Some(key) = self.held(&hold).map(|run| run.task.clone()) else { return false };
-        if let Some((made, before)) = outcome.made.as_mut().zip(self.state.tasks[&key].made_before.as_ref()) {
-            (made.by_agent, made.recipes) = (made.by_agent || before.by_agent, before.recipes.clone());
-            outcome.reusable = false;
-        }
-        if self.learn_from(&hold.run, &outcome) {
-            return true;
-        }
-        let (task, campaign) = (&self.state.tasks[&key], &self.state.campaigns[&key.0]);
-        let reason = outcome.failure.as_ref().map(|failure| failure.reason);
-        let retry = reason.is_some_and(Reason::is_infrastructure) && task.retries < campaign.budget.retries;
-        let agent_failed =
-            outcome.steps > 0 && !outcome.status().is_good() && !reason.is_some_and(Reason::is_infrastructure);
-        let model_failed = matches!(reason, Some(Reason::ContextOverflow | Reason::ModelRefused));
-        let climb = (agent_failed || model_failed) && task.rung + 1 < campaign.models.len();
-        metrics::run_ended(outcome.status(), reason);
-        // A run can end without a pin, if it fails just after choosing its profile.
-        self.change_task(&key, |task| task.base_commit = task.base_commit.take().or(outcome.base_commit.clone()));
-        let spent = self.retire_run(&key);
-        self.ledger.add_to_forecast(&key.0, spent);
-        if retry || climb {
-            let now = self.now.wall;
-            self.change_task(&key, |task| {
-                task.forget_run();
-                task.not_before = retry.then(|| now + retry_wait(task.retries.into()));
-                task.retries += u8::from(retry);
-                task.rung += usize::from(climb);
-            });
-            return true;
-        }
-        if outcome.reusable {
-            let earlier = Earlier { scope: self.state.campaigns[&key.0].scope.clone(), run: hold.run };
-            self.state.verified.insert(outcome.fingerprint.clone(), earlier);
-        }
-        self.end_task(&key, outcome, spent);
-        if reason == Some(Reason::BaselineFailed) {
-            self.judge_baselines(&key.0);
-        } else if reason.is_some_and(|reason| !reason.status().is_good()) {
-            self.judge_failures(&key.0);
-        }
-        self.conclude(&key.0);
-        true
-    }
-
-    /// Gives a task its one result, once its run is retired.
-    pub fn end_task(&mut self, key: &TaskKey, outcome: Outcome, spent: Bill) {
-        let end = End { at: self.now.wall, outcome, spent };
-        self.change_task(key, |task| task.end = Some(end));
-        self.offer_result(key);
-        self.announce_task("task.finished", key);
-    }
-
     /// Closes the account of the task's unfinished run. Its worker is told at its next heartbeat.
     pub fn retire_run(&mut self, key: &TaskKey) -> Bill {
         let Some(run) = self.state.tasks[key].run.clone() else { return Bill::default() };
-        let started = self.state.tasks[key].started_at.filter(|_| self.state.runs.contains_key(&run));
-        let seconds = started.map_or(0.0, |start| self.now.wall.duration_since(start).as_secs_f64());
+        self.count_time(&run);
         let spent = self.close_run(&run);
-        self.change_task(key, |task| {
-            task.spent += spent;
-            task.seconds += seconds;
-        });
+        self.change_task(key, |task| task.spent += spent);
         spent
     }
 
@@ -226,8 +171,9 @@ impl Core {
             if matches!(cause, Some(Cause::Requested | Cause::Setup)) || !self.state.tasks[&key].listed {
                 orders.hand_back.push(hold.clone());
             }
-            let before = self.sightings.insert(hold.run, Sighting { at: self.now.uptime, verifying });
-            if before.is_some_and(|before| before.verifying != verifying) {
+            let seen = self.sightings.entry(hold.run).or_insert(Sighting::new(self.now.uptime));
+            seen.at = self.now.uptime;
+            if std::mem::replace(&mut seen.verifying, verifying) != verifying {
                 self.change_task(&key, |_| {});
             }
         }

@@ -7,7 +7,7 @@ use muster_proto::{
     api::Act,
     ids::{Name, RunId, TaskId, digest},
     learn::{Learn, Made},
-    message::{Block, Earlier, Outcome, Redo, Verdict},
+    message::{Block, Earlier, Outcome, Redo, Resumptions, Verdict},
     model::Identity,
     repo::Repo,
     spec::Budget,
@@ -134,6 +134,16 @@ pub struct End {
     pub at: Timestamp,
     pub outcome: Outcome,
     pub spent: Bill,
+    /// Set if the run was paid for and can go on from its log. Its account stays open until the task starts again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub suspended: Option<Box<Suspended>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Suspended {
+    pub run: Run,
+    /// The caps that it ran under.
+    pub budget: Budget,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -147,6 +157,11 @@ pub struct Run {
     pub verdict: Option<Verdict>,
     /// It writes a recipe, in a sandbox of the task's repository, and is not the task's own run.
     pub distils: bool,
+    #[serde(default)]
+    pub resumptions: Resumptions,
+    /// How far it had come when the infrastructure last failed it.
+    #[serde(default)]
+    pub steps_at_fault: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -239,7 +254,17 @@ impl Rollout {
 
 impl Run {
     pub fn new(task: TaskKey) -> Self {
-        Self { task, ticket: 0, epoch: 0, place: Place::Parked, block: None, verdict: None, distils: false }
+        Self {
+            task,
+            ticket: 0,
+            epoch: 0,
+            place: Place::Parked,
+            block: None,
+            verdict: None,
+            distils: false,
+            resumptions: Resumptions::default(),
+            steps_at_fault: 0,
+        }
     }
 }
 

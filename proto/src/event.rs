@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::{
     harness::Constraints,
     learn::Trial,
-    message::{Charge, Earlier, Outcome, Settlement, Verdict},
+    message::{Charge, Earlier, Outcome, Resumptions, Settlement, Verdict},
     phase::Phase,
     status::Failure,
     units::Blob,
@@ -35,6 +35,10 @@ pub enum Event {
     /// The worker handed the run back in good order.
     Released {
         why: String,
+    },
+    /// The run goes on after a failure, or under an edited spec.
+    Resumed {
+        resumptions: Resumptions,
     },
     /// The place in `profiles` of the first that fits, or their number if none does.
     Profiled {
@@ -78,6 +82,10 @@ pub enum Event {
     /// A checkpoint after a recipe. One that abstained or failed changed nothing.
     Applied {
         recipe: u32,
+        changes: Vec<Change>,
+    },
+    /// Verification renewed these files for the patch, such as a lock file. They are a part of it until it changes.
+    Renewed {
         changes: Vec<Change>,
     },
     /// What recipes made passed verification, and goes to the judge.
@@ -223,6 +231,8 @@ pub enum End {
     Recovered,
     /// The text holds a tool call that could not be read.
     ParseFailure,
+    /// It has neither text nor a call, or it stopped for a reason that Muster does not know.
+    Unclear,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

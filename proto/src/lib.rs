@@ -4,6 +4,7 @@ pub mod api;
 mod ask;
 pub mod bus;
 pub mod config;
+pub mod diagnosis;
 pub mod event;
 pub mod forge;
 pub mod format;

@@ -86,6 +86,7 @@ pub enum Claimed {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Assignment {
     pub hold: Hold,
     pub campaign: Name,
@@ -102,6 +103,19 @@ pub struct Assignment {
     pub start_patch: Option<Blob>,
     pub redo: Option<Redo>,
     pub guidance: Guidance,
+    pub resumptions: Resumptions,
+}
+
+/// How often a run has been told to go on from its log, for each cause. A worker acts on what the log has not seen.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Resumptions {
+    /// After it had ended in a failure.
+    pub retries: u32,
+    /// Under an edited spec that asks for the same change.
+    pub edits: u32,
+    /// Those edits that gave it another model.
+    pub models: u32,
 }
 
 /// A run that goes on from an earlier run's patch. The agent starts if there is a `note`, or if the patch no longer

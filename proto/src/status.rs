@@ -65,6 +65,7 @@ pub enum Reason {
     GuardRefused,
     Loop,
     GaveUp,
+    NoAnswer,
     ToolBroken,
     ReplayDiverged,
     RunTokens,
@@ -83,9 +84,7 @@ pub enum Reason {
 impl Reason {
     pub fn status(self) -> Status {
         match self {
-            Self::NotApplicable | Self::BaselineFailed | Self::NoChange | Self::EmptyRepository | Self::NoProfile => {
-                Status::Skipped
-            }
+            Self::NotApplicable | Self::NoChange | Self::EmptyRepository => Status::Skipped,
             Self::RunTime | Self::PhaseTimeout => Status::Timeout,
             Self::Cancelled => Status::Cancelled,
             _ => Status::Failed,
@@ -97,6 +96,24 @@ impl Reason {
         matches!(self, Self::FetchFailed | Self::SandboxFailed | Self::ModelFailed | Self::WorkerLost)
     }
 
+    /// Returns true if the run stopped before any change, so that no model and no patch is to blame.
+    pub fn is_before_the_change(self) -> bool {
+        use Reason::*;
+        matches!(
+            self,
+            NotApplicable
+                | NoProfile
+                | RepositoryUnavailable
+                | RefNotFound
+                | CheckoutFailed
+                | OnlyIfError
+                | SetupFailed
+                | BaselineFailed
+                | BaselineError
+                | PassedBefore
+        )
+    }
+
     /// Where to look for the cause. Absent for an end that is no failure.
     pub fn class(self) -> Option<Class> {
         use Reason::*;
@@ -106,7 +123,7 @@ impl Reason {
             OnlyIfError | BaselineError | PassedBefore | ScriptFailed | SetupAltersPatch | PhaseTimeout
             | ToolBroken => Class::Tool,
             GaveUp | GuardRefused | ReplayDiverged => Class::Prompt,
-            VerifyFailed | Loop | RunSteps | RunTime | ModelRefused => Class::Model,
+            VerifyFailed | Loop | NoAnswer | RunSteps | RunTime | ModelRefused => Class::Model,
             BaselineFailed
             | EmptyRepository
             | NoProfile
@@ -124,7 +141,9 @@ impl Reason {
     pub fn advice(self, detail: &str) -> &'static str {
         match self {
             Self::NotApplicable => "`only_if` found nothing to change.",
-            Self::BaselineFailed => "`baseline` fails before any change. Mend the repository, the image or `setup`.",
+            Self::BaselineFailed => {
+                "`baseline` fails before any change. Mend the repository and `muster retry --latest`, or mend the image or `setup`."
+            }
             Self::NoChange => "Nothing was changed, and no check failed.",
             Self::EmptyRepository => "The repository has no commit.",
             Self::NoProfile => "Add a profile for it, or give the campaign an image and checks of its own.",
@@ -156,6 +175,7 @@ impl Reason {
             Self::GuardRefused => "A guard stopped the patch, and a person refused it.",
             Self::Loop => "The agent kept repeating itself. Sharpen the instruction, or use a stronger model.",
             Self::GaveUp => "The agent says why. Mend that, or `muster retry --patch` from your own correction.",
+            Self::NoAnswer => "The model kept giving empty or unfinished replies. Check its settings, or use another.",
             Self::ToolBroken => "A tool itself kept failing. Mend the plugin or the MCP server.",
             Self::ReplayDiverged => "The run needed more replies than were recorded.",
             Self::RunTokens => "Raise `budget.run_tokens`, run again, then `muster retry`.",

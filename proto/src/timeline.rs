@@ -38,6 +38,8 @@ fn describe(event: &Event, step: usize, verified: bool) -> Option<(String, Vec<S
         Event::Prepared { .. } | Event::Attempting => return None,
         Event::Claimed { epoch, worker } => alone(format!("claimed by {worker} (epoch {epoch})")),
         Event::Released { why } => alone(format!("handed back: {why}")),
+        Event::Resumed { .. } => alone("it goes on from here".into()),
+        Event::Renewed { changes } => alone(format!("verification {}", changed(changes))),
         Event::Profiled { file: Some(file), .. } => alone(format!("the profile for {file}")),
         Event::Profiled { .. } => alone("no profile fits, so the campaign's own keys apply".into()),
         Event::Fetched { base_commit, .. } => alone(format!("base commit {base_commit}")),
@@ -65,6 +67,7 @@ fn describe(event: &Event, step: usize, verified: bool) -> Option<(String, Vec<S
                 event.usage().map_or("usage unknown".into(), |it| format!("{} in, {} out", it.input, it.output));
             let end = match reply.end {
                 End::Complete => "",
+                End::Unclear => ", empty or with an unknown end",
                 End::Cut => ", cut off",
                 End::Refused => ", refused",
                 End::Recovered => ", calls recovered from text",

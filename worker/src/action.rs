@@ -18,6 +18,7 @@ use crate::{
     run::{Run, Stop},
     survey::{matches, survey},
     tools,
+    verify::Verified,
 };
 
 impl Run<'_> {
@@ -49,7 +50,7 @@ impl Run<'_> {
             }
             Action::Conclude(learned) => {
                 let patch = if learned.is_none() {
-                    workspace.patch(agent, &agent.changes).await?.map_err(Stop::Fail)?
+                    workspace.patch(agent, &agent.patched()).await?.map_err(Stop::Fail)?
                 } else {
                     Patch::default()
                 };
@@ -61,7 +62,8 @@ impl Run<'_> {
             Action::Judge | Action::Audit => self.caller.judge(agent, workspace, action == Action::Audit).await,
             Action::Verify => self.verify().await,
             Action::Block(need, why) => {
-                let patch = if need == Need::Guard { workspace.patch(agent, &agent.changes).await?.ok() } else { None };
+                let patch =
+                    if need == Need::Guard { workspace.patch(agent, &agent.patched()).await?.ok() } else { None };
                 Ok(Event::Blocked { need, why, patch: Blob(patch.unwrap_or_default().text) })
             }
             Action::Decide(verdict) => Ok(Event::Decided { verdict }),
@@ -126,18 +128,13 @@ impl Run<'_> {
 
     /// Nothing if the earlier run's log has been deleted.
     async fn reuse(bus: &Bus, earlier: &Earlier) -> Result<Option<Event>, Stop> {
-        let mut log = bus.run_log(&earlier.scope, &earlier.run);
-        while let Some(Record { event, .. }) = log.next().await? {
-            if let Event::Finished { outcome, patch, findings } = event {
-                let outcome = Outcome {
-                    steps: 0,
-                    reused_from: outcome.reused_from.clone().or(Some(earlier.run.clone())),
-                    ..outcome
-                };
-                return Ok(Some(Event::Finished { outcome, patch, findings }));
-            }
-        }
-        Ok(None)
+        let Some(Record { event: Event::Finished { outcome, patch, findings }, .. }) =
+            bus.run_log(&earlier.scope, &earlier.run).newest().await?
+        else {
+            return Ok(None);
+        };
+        let reused_from = outcome.reused_from.clone().or(Some(earlier.run.clone()));
+        Ok(Some(Event::Finished { outcome: Outcome { steps: 0, reused_from, ..outcome }, patch, findings }))
     }
 
     async fn verify(&mut self) -> Result<Event, Stop> {
@@ -145,10 +142,11 @@ impl Run<'_> {
         if harness.mode == Mode::Report {
             return Ok(self.finished(None, Patch::default(), None));
         }
-        let patch = match self.workspace.verify(&self.agent).await? {
-            Ok(patch) => patch,
+        let Verified { patch, renewed } = match self.workspace.verify(&self.agent, &self.agent.changes).await? {
+            Ok(verified) => verified,
             Err(failure) => return Ok(Event::Rejected { failure }),
         };
+        self.workspace.ran.extend((!renewed.is_empty()).then_some(Event::Renewed { changes: renewed }));
         let objections = if self.agent.waived { Vec::new() } else { guard::objections(&patch, harness) };
         if !objections.is_empty() {
             let detail = format!("the patch is not allowed: {}", objections.join("; "));
@@ -164,7 +162,7 @@ impl Run<'_> {
     pub async fn failed(&mut self, failure: Failure) -> Event {
         let patch = match self.agent.is_beyond_saving() {
             true => None,
-            false => self.workspace.patch(&self.agent, &self.agent.changes).await.ok().and_then(Result::ok),
+            false => self.workspace.patch(&self.agent, &self.agent.patched()).await.ok().and_then(Result::ok),
         };
         self.finished(Some(failure), patch.unwrap_or_default(), None)
     }

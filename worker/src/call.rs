@@ -104,8 +104,8 @@ impl<'a> Caller<'a> {
             }
             Err(fault) => {
                 tracing::info!(model = name, "a call failed: {}", fault.message);
-                let others_were_served =
-                    earlier.is_some_and(|(_, before)| served > before) && fault.kind != Kind::Throttled;
+                let others_were_served = earlier.is_some_and(|(_, before)| served > before)
+                    && !matches!(fault.kind, Kind::Throttled | Kind::Overloaded);
                 self.failures += 1;
                 self.own_failures += u32::from(charge != Charge::Nothing || others_were_served);
                 self.last_failure = Some((fault.clone(), served));
@@ -140,7 +140,7 @@ impl<'a> Caller<'a> {
             _ if self.own_failures >= MOST_FAILURES => fail(Reason::ModelFailed),
             // The coordinator holds the whole fleet back.
             Kind::Throttled => return Ok(()),
-            Kind::Unreachable | Kind::Passing => {
+            Kind::Unreachable | Kind::Passing | Kind::Overloaded => {
                 let most = 250 << self.failures.min(5);
                 let wait = tokio::time::sleep(Duration::from_millis(fastrand::u64(most / 4..most)));
                 self.context.clock.stopped(wait).await;

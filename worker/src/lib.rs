@@ -15,6 +15,7 @@ mod sandbox;
 mod service;
 mod survey;
 mod tools;
+mod verify;
 mod workspace;
 
 pub use egress::Gateway;

@@ -99,6 +99,7 @@ impl Run<'_> {
     ) -> Result<(), bus::Error> {
         let mut log = bus.run_log(&task.scope, &task.hold.run);
         let mut agent = claim(&mut log, task.hold.epoch, &worker.id).await?;
+        resume(&mut log, &mut agent, work, task).await?;
         let clock = Clock::new(Duration::from_millis(agent.elapsed_ms));
         agent.profile = agent.profile.or(task.guidance.distil.as_ref().and_then(|distil| distil.profile));
         loop {
@@ -254,6 +255,20 @@ async fn claim(log: &mut Log, epoch: u64, worker: &str) -> Result<Agent, bus::Er
         }
     }
     Err(bus::Error::Fenced)
+}
+
+/// Logs that the run is to go on, if the log does not say so yet. A person's word on the earlier stage goes first.
+async fn resume(log: &mut Log, agent: &mut Agent, work: &Work, task: &Assignment) -> Result<(), bus::Error> {
+    while agent.resumptions != task.resumptions {
+        let event = match agent.next(work, task) {
+            Next::Do(Action::Decide(verdict)) => Event::Decided { verdict },
+            _ => Event::Resumed { resumptions: task.resumptions },
+        };
+        let record = Record { at: Timestamp::now(), elapsed_ms: agent.elapsed_ms, event };
+        log.append(&record).await?;
+        agent.apply(record);
+    }
+    Ok(())
 }
 
 fn accepted<T>(hold_was_good: bool) -> Result<Option<T>, bus::Error> {

@@ -1,6 +1,6 @@
-//! A run's checkout: fetched, put in a sandbox, taken through the phases, and verified in a fresh one.
+//! A run's checkout: fetched, put in a sandbox, and taken through the phases.
 
-use std::{sync::Arc, time::Instant};
+use std::sync::Arc;
 
 use muster_executor::protocol::{NO_FOLDER, Request};
 use muster_git::{Checkout, Patch, Snapshot};
@@ -16,7 +16,6 @@ use tokio::net::unix::pipe::Receiver;
 use crate::{
     agent::{Agent, prompt::quoted},
     egress::Pass,
-    metrics,
     run::{Context, Stop},
     sandbox::{Extras, Output, Sandbox},
     survey::matches,
@@ -36,8 +35,8 @@ pub struct Workspace<'a> {
     pub attempting: bool,
 }
 
-/// A phase's command that did not exit 0.
-struct Refused {
+/// A phase's command that did not exit 0, or that ran into a cap of the sandbox.
+pub struct Refused {
     exit: Option<i32>,
     hit_a_cap: bool,
     detail: String,
@@ -48,7 +47,7 @@ impl Refused {
         self.hit_a_cap || matches!(self.exit, Some(126 | 127))
     }
 
-    fn because(self, reason: Reason) -> Failure {
+    pub fn because(self, reason: Reason) -> Failure {
         Failure::new(if self.exit.is_some() { reason } else { Reason::PhaseTimeout }, self.detail)
     }
 }
@@ -86,7 +85,11 @@ impl<'a> Workspace<'a> {
             return Ok(self.sandbox.insert(sandbox));
         }
         let mut sandbox = self.open_base(agent).await?;
-        sandbox.apply(&agent.changes).await?.map_err(|why| Stop::Fail(Failure::new(Reason::CheckoutFailed, why)))?;
+        let (work, unfit) = (self.context.work, |why| Stop::Fail(Failure::new(Reason::CheckoutFailed, why)));
+        sandbox.apply(&agent.changes).await?.map_err(unfit)?;
+        if !agent.changes.is_empty() && !work.setup.is_empty() {
+            sandbox.forget().await?;
+        }
         let mut note = (agent.steps > 0).then(|| include_str!("../prompts/restored.md").to_owned());
         match self.phase(&mut sandbox, Phase::Setup).await? {
             Err(refused) if agent.changes.is_empty() => return Err(Stop::Fail(refused.because(Reason::SetupFailed))),
@@ -95,7 +98,14 @@ impl<'a> Workspace<'a> {
             }
             Ok(()) => {}
         }
-        sandbox.forget().await?;
+        // What `setup` did to a changed file is undone, so that the sandbox holds the patch.
+        let by_setup = sandbox.forget().await?.into_iter().filter(|_| !work.setup.is_empty());
+        let overwritten: Changes =
+            by_setup.filter_map(|(path, _)| Some((path.clone(), agent.changes.get(&path)?.clone()))).collect();
+        if !overwritten.is_empty() {
+            sandbox.apply(&overwritten).await?.map_err(unfit)?;
+            sandbox.forget().await?;
+        }
         self.note = note;
         Ok(self.sandbox.insert(sandbox))
     }
@@ -105,7 +115,7 @@ impl<'a> Workspace<'a> {
         self.open(checkout).await?.map_err(Stop::Fail)
     }
 
-    async fn open(&mut self, checkout: Checkout) -> Result<Result<Sandbox, Failure>, Stop> {
+    pub async fn open(&mut self, checkout: Checkout) -> Result<Result<Sandbox, Failure>, Stop> {
         let Context { worker, work, task, .. } = self.context;
         let image = self.context.image().await?;
         self.fill(Box::pin(worker.engine.start(&image, work, &task.hold.run)).await?, checkout).await
@@ -194,7 +204,8 @@ impl<'a> Workspace<'a> {
         let (altered, generated): (Vec<_>, Vec<_>) =
             sandbox.forget().await?.into_iter().partition(|(_, tracked)| *tracked);
         let [altered, generated] = [altered, generated].map(|files| files.into_iter().map(|(path, _)| path).collect());
-        self.sandbox = Some(sandbox);
+        // Under an edited spec, a run that has changes already is prepared again.
+        self.sandbox = agent.changes.is_empty().then_some(sandbox);
         Ok(Event::Prepared { altered, generated })
     }
 
@@ -237,51 +248,7 @@ impl<'a> Workspace<'a> {
         refusal(Box::pin(self.snapshot(agent).await?.patch(changes)).await)
     }
 
-    /// The patch, if it passes; otherwise what the agent is to be told.
-    pub async fn verify(&mut self, agent: &Agent) -> Result<Result<Patch, Failure>, Stop> {
-        let patch = match self.patch(agent, &agent.changes).await? {
-            Ok(patch) => patch,
-            refused => return Ok(refused),
-        };
-        if let Some(path) = agent.altered.iter().flatten().find(|path| patch.paths.contains(path)) {
-            let detail = format!("`setup` or `baseline` changes {path}, so the patch would hold that change too");
-            return Ok(Err(Failure::new(Reason::SetupAltersPatch, detail)));
-        }
-        if !self.context.work.has_checks() {
-            return Ok(Ok(patch));
-        }
-        let started = Instant::now();
-        let checked = Box::pin(self.check(agent, &patch)).await?;
-        let result = if checked.is_ok() { "passed" } else { "failed" };
-        metrics::VERIFICATION.with_label_values(&[result]).observe(started.elapsed().as_secs_f64());
-        Ok(checked.map(|()| patch))
-    }
-
-    async fn check(&mut self, agent: &Agent, patch: &Patch) -> Result<Result<(), Failure>, Stop> {
-        let opened = match refusal(self.snapshot(agent).await?.checkout_with(patch).await)? {
-            Ok(checkout) => self.open(checkout).await?,
-            Err(failure) => Err(failure),
-        };
-        let mut sandbox = match opened {
-            Ok(sandbox) => sandbox,
-            Err(failure) => return Ok(Err(failure)),
-        };
-        if let Err(refused) = self.phase(&mut sandbox, Phase::Setup).await? {
-            return Ok(Err(refused.because(Reason::VerifyFailed)));
-        }
-        if let Some((path, _)) = sandbox.forget().await?.into_iter().find(|(path, _)| patch.paths.contains(path)) {
-            let detail = format!("`setup` changes {path}, so the checks would not see it as the patch has it");
-            return Ok(Err(Failure::new(Reason::SetupAltersPatch, detail)));
-        }
-        for (phase, command) in self.context.work.checks() {
-            if let Err(refused) = self.command(&mut sandbox, phase, command).await? {
-                return Ok(Err(refused.because(Reason::VerifyFailed)));
-            }
-        }
-        Ok(Ok(()))
-    }
-
-    async fn phase(&mut self, sandbox: &mut Sandbox, phase: Phase) -> Result<Result<(), Refused>, Stop> {
+    pub async fn phase(&mut self, sandbox: &mut Sandbox, phase: Phase) -> Result<Result<(), Refused>, Stop> {
         for command in &self.context.work.commands(phase).0 {
             if let Err(refused) = self.command(sandbox, phase, command).await? {
                 return Ok(Err(refused));
@@ -290,7 +257,7 @@ impl<'a> Workspace<'a> {
         Ok(Ok(()))
     }
 
-    async fn command(
+    pub async fn command(
         &mut self,
         sandbox: &mut Sandbox,
         phase: Phase,
@@ -298,10 +265,14 @@ impl<'a> Workspace<'a> {
     ) -> Result<Result<(), Refused>, Stop> {
         let Output { exit, hit_a_cap, text, ms, .. } =
             self.context.run_command(sandbox, Some(phase), command, Extras::default()).await?;
-        let ending = exit.map_or("timed out".into(), |code| format!("exited {code}"));
+        let ending = match exit {
+            None => "timed out".into(),
+            Some(0) if hit_a_cap => "ran into a cap of the sandbox".into(),
+            Some(code) => format!("exited {code}"),
+        };
         let detail = format!("`{phase}` {ending}: {}\n{text}", command.run);
         self.ran.push(Event::Ran { phase, command: command.run.clone(), exit, output: text, ms });
-        Ok(if exit == Some(0) { Ok(()) } else { Err(Refused { exit, hit_a_cap, detail }) })
+        Ok(if exit == Some(0) && !hit_a_cap { Ok(()) } else { Err(Refused { exit, hit_a_cap, detail }) })
     }
 }
 
@@ -334,7 +305,7 @@ impl Context<'_> {
     }
 }
 
-fn refusal<T>(result: Result<T, muster_git::Error>) -> Result<Result<T, Failure>, Stop> {
+pub fn refusal<T>(result: Result<T, muster_git::Error>) -> Result<Result<T, Failure>, Stop> {
     match result {
         Err(muster_git::Error::Task(failure)) => Ok(Err(failure)),
         other => Ok(Ok(other?)),

@@ -13,8 +13,8 @@ use muster_proto::{
 use super::{Attempt, Track, TrackKey, sketch::Crowd};
 use crate::{
     core::Core,
+    endings::retry_wait,
     ledger::Bill,
-    runs::retry_wait,
     state::{Run, TaskKey},
 };
 

@@ -10,6 +10,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use minijinja::{Environment, Error, Output, State, Value, context, escape_formatter};
 use muster_proto::{
     api,
+    diagnosis::telling_line,
     text::{counted, headline, printable, shorten},
     units::Usd,
 };
@@ -21,7 +22,6 @@ pub use self::{
 };
 use crate::{
     core::{Core, Refusal},
-    review::failures::telling_line,
     state::TaskKey,
 };
 

@@ -57,9 +57,10 @@ impl RunPage {
 
     pub fn values(&self, records: &[Record]) -> Value {
         let events = || records.iter().map(|record| &record.event);
-        let patch = events().rev().take_while(|it| !matches!(it, Event::Decided { .. })).find_map(Event::patch);
+        let latest = || events().rev().take_while(|it| !matches!(it, Event::Resumed { .. }));
+        let patch = latest().take_while(|it| !matches!(it, Event::Decided { .. })).find_map(Event::patch);
         let files = diff::parse(patch.map_or(&[], |patch| &patch.0));
-        let outcome = events().rev().find_map(|event| match event {
+        let outcome = latest().find_map(|event| match event {
             Event::Finished { outcome, .. } if outcome.learned.is_none() => Some(outcome),
             _ => None,
         });

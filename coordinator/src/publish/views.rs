@@ -17,6 +17,11 @@ impl Core {
         self.publishing.requests.get(key).is_some_and(|request| request.open().is_some())
     }
 
+    /// Returns true if a pull request of the campaign is open, may be, or waits in the queue.
+    pub fn has_live_requests(&self, name: &Name) -> bool {
+        self.publishing.of(name).any(|(_, it)| it.open().is_some() || it.may_be_open_unseen() || it.wants_publishing())
+    }
+
     /// A request stays on the forge when its task is unlisted, so it is still shown, and can be closed.
     pub fn is_set_aside_with_request(&self, key: &TaskKey) -> bool {
         !self.state.tasks[key].listed && self.publishing.requests.get(key).is_some()

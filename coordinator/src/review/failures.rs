@@ -4,6 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap, sync::LazyLock};
 
 use muster_proto::{
     api::Task,
+    diagnosis::telling_line,
     ids::digest,
     repo::Repo,
     review::Failures,
@@ -12,18 +13,12 @@ use muster_proto::{
 };
 use regex::{Captures, Regex};
 
-/// Tools say what went wrong at the end of their output.
-const LINES_SEARCHED: usize = 60;
-
-static NAMES_AN_ERROR: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"(?i-u)(error|exception|fatal|panic)[\w\[\]]*:|not found|no such|denied"));
 static PARTICULARS: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r"(?-u)(\w+://)?[\w.@:~-]*(/[\w.@:~-]+)+|\b[\w-]+\.\w+(:\d+)+|\b(0x[0-9a-f]+|[0-9a-f]{7,}|\d+(\.\d+)*(ms|s)?)\b",
     )
 });
 static WORDS: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?-u)[\w-]+"));
-static COLOURS: LazyLock<Regex> = LazyLock::new(|| pattern(r"\x1b\[[0-9;]*m"));
 
 fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the pattern is valid")
@@ -33,11 +28,7 @@ fn pattern(text: &str) -> Regex {
 pub fn group(tasks: &[Task]) -> Vec<Failures> {
     let mut alike: BTreeMap<(Reason, String), Vec<&Task>> = BTreeMap::new();
     for task in tasks {
-        // A failing baseline skips its task, but is still something to mend.
-        let is_failure = |reason: &Reason| {
-            matches!(task.status, Status::Failed | Status::Timeout) || *reason == Reason::BaselineFailed
-        };
-        if let Some(reason) = task.reason.filter(is_failure) {
+        if let Some(reason) = task.reason.filter(|_| matches!(task.status, Status::Failed | Status::Timeout)) {
             let error = normalise(task.detail.as_deref().unwrap_or_default(), &task.source);
             alike.entry((reason, error)).or_default().push(task);
         }
@@ -55,14 +46,6 @@ pub fn group(tasks: &[Task]) -> Vec<Failures> {
     let mut groups: Vec<Failures> = alike.into_iter().map(group).collect();
     groups.sort_by_key(|group| Reverse(group.tasks.len()));
     groups
-}
-
-/// The line that names the error, or else the first, which says what command failed.
-pub fn telling_line(detail: &str) -> String {
-    let mut lines = detail.trim().lines();
-    let first = lines.next().unwrap_or_default();
-    let line = lines.rev().take(LINES_SEARCHED).find(|line| NAMES_AN_ERROR.is_match(line)).unwrap_or(first);
-    COLOURS.replace_all(line, "").split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
 pub(super) fn normalise(detail: &str, repo: &Repo) -> String {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use muster_proto::{
     ids::Name,
     statistics::share,
-    status::{Cause, Pause, Reason, Status},
+    status::{Cause, Failure, Pause, Reason, Status},
     text::headline,
 };
 
@@ -48,6 +48,11 @@ impl Tally {
     }
 }
 
+/// The change was never tried in such a repository, which so says nothing of it. Baselines have a pause of their own.
+fn is_untried(failure: &Failure) -> bool {
+    matches!(failure.reason, Reason::BaselineFailed | Reason::NoProfile)
+}
+
 impl Core {
     fn tally(&self, name: &Name) -> Tally {
         let (mut tally, rollout) = (Tally::default(), self.state.campaigns[name].rollout);
@@ -55,7 +60,7 @@ impl Core {
             match (self.status(name, task), &task.end) {
                 (Status::Cancelled, _) => continue,
                 (_, Some(end)) if end.at <= rollout.began_at => continue,
-                (Status::Skipped, _) => {
+                (status, _) if status == Status::Skipped || task.failure().is_some_and(is_untried) => {
                     tally.skipped += 1;
                     continue;
                 }

@@ -64,7 +64,10 @@ impl Core {
         let campaign = Some(&self.state.campaigns[name]).filter(|campaign| campaign.pause.is_none())?;
         let (mut parked, active): (Vec<_>, Vec<_>) =
             self.state.runs_of(name).partition(|(_, run)| run.place == Place::Parked);
-        parked.retain(|(_, run)| run.block.is_none() && self.state.tasks[&run.task].listed);
+        parked.retain(|(_, run)| {
+            let task = &self.state.tasks[&run.task];
+            run.block.is_none() && task.listed && task.not_before <= Some(self.now.wall)
+        });
         parked.sort_by_key(|(id, _)| self.ledger.runs.get(*id).and_then(|account| account.rank).unwrap_or(u64::MAX));
         let affordable = self.ledger.runs_affordable(name, self.caps(campaign));
         let parked = parked.iter().map(|(id, run)| (run.task.clone(), Some((*id).clone())));
@@ -96,6 +99,6 @@ impl Core {
         let Some(run) = self.state.runs.get_mut(&id) else { return };
         (run.ticket, run.place) = (run.ticket + 1, Place::Queued);
         self.to_queue.push(Queued { run: id.clone(), ticket: run.ticket });
-        self.sightings.insert(id, Sighting { at: self.now.uptime, verifying: false });
+        self.sightings.insert(id, Sighting::new(self.now.uptime));
     }
 }

@@ -2,7 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use muster_proto::{event::Event, price::Usage, text::shorten, work::Work};
+use muster_proto::{
+    event::{Event, Reply},
+    price::Usage,
+    text::shorten,
+    work::Work,
+};
 
 use super::{Agent, memory};
 use crate::model::{Prompt, Turn};
@@ -86,13 +91,17 @@ pub(super) fn compact(turns: &mut Vec<Turn>, dropped: usize, digested: usize) {
     turns.drain(1..=dropped);
     for (index, turn) in turns.iter_mut().skip(1).enumerate() {
         let Turn::Model(reply, results) = turn else { continue };
-        // Anthropic binds thinking to the prompt before it, which has now changed.
-        if let Some(blocks) = reply.opaque.as_array_mut() {
-            blocks.retain(|block| !matches!(block["type"].as_str(), Some("thinking" | "redacted_thinking")));
-        }
+        forget_thinking(reply);
         for result in results.iter_mut().filter(|result| index < digested && result.text.len() > 2 * DIGEST_BYTES) {
             (result.text, result.note) = (shorten(&result.text, DIGEST_BYTES), "Shortened to make room.".into());
         }
+    }
+}
+
+/// Anthropic binds thinking to the prompt before it, so it must go when that changes.
+pub(super) fn forget_thinking(reply: &mut Reply) {
+    if let Some(blocks) = reply.opaque.as_array_mut() {
+        blocks.retain(|block| !matches!(block["type"].as_str(), Some("thinking" | "redacted_thinking")));
     }
 }
 

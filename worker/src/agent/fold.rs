@@ -9,7 +9,7 @@ use muster_proto::{
     text::shorten,
 };
 
-use super::{Agent, MOST_LOSSES, NO_VERDICT, Stage, context, memory, merge, prompt};
+use super::{Agent, NO_VERDICT, Stage, context, memory, merge, prompt};
 use crate::model::{Kind, Turn};
 
 impl Agent {
@@ -37,6 +37,11 @@ impl Agent {
                 self.held = false;
                 stage
             }
+            (Event::Resumed { resumptions }, stage) => self.resumed(resumptions, stage),
+            (Event::Renewed { changes }, stage) => {
+                self.renewed = changes;
+                stage
+            }
             (Event::Profiled { base_commit, profile, .. }, stage) => {
                 (self.base_commit, self.profile) = (Some(base_commit), Some(profile));
                 stage
@@ -57,7 +62,7 @@ impl Agent {
             }
             (Event::Prepared { altered, generated }, _) => {
                 (self.altered, self.generated) = (Some(altered.into_iter().collect()), generated.into_iter().collect());
-                Stage::Prepared
+                self.after_preparing.take().unwrap_or(Stage::Prepared)
             }
             (Event::Scripted { changes, failure, note }, _) => {
                 self.checkpoint(changes);
@@ -108,12 +113,8 @@ impl Agent {
             }
             (Event::Stepped { .. }, stage) => stage,
             (Event::SandboxLost { error }, stage) => {
-                self.sandboxes_lost += 1;
-                if self.sandboxes_lost >= MOST_LOSSES {
-                    Stage::Failed(Failure::new(Reason::SandboxFailed, error))
-                } else {
-                    stage
-                }
+                (self.sandboxes_lost, self.last_loss) = (self.sandboxes_lost + 1, error);
+                stage
             }
             (Event::Judged { objection: None, .. }, stage) => {
                 self.judged = true;
@@ -131,11 +132,14 @@ impl Agent {
                 self.decided(verdict, need, why, *before)
             }
             (Event::Decided { .. }, stage) => stage,
-            (Event::Finished { outcome, .. }, _) => Stage::Finished(outcome),
+            (Event::Finished { outcome, .. }, stage) => {
+                self.before_end = stage;
+                Stage::Finished(outcome)
+            }
         };
     }
 
-    fn say(&mut self, text: String) {
+    pub(super) fn say(&mut self, text: String) {
         if text.starts_with(prompt::REMINDER) {
             self.reminded_at = self.steps;
         }
@@ -149,11 +153,14 @@ impl Agent {
         if !changes.is_empty() {
             merge(&mut self.changes, changes.clone(), &self.generated);
             self.checkpoints.push(changes);
+            self.renewed.clear();
             (self.judged, self.waived) = (false, false);
         }
     }
 
     fn replied(&mut self, reply: Reply) -> Stage {
+        let is_unclear = reply.end == End::Unclear && reply.calls.is_empty();
+        self.unclear_replies = if is_unclear { self.unclear_replies + 1 } else { 0 };
         match reply.end {
             End::Refused => {
                 Stage::Failed(Failure::new(Reason::ModelRefused, format!("the model refused: {}", reply.text)))
@@ -177,6 +184,7 @@ impl Agent {
         let repeats = self.count_repeats(&results, &changes);
         if let Some(checkpoint) = rolled_back_to {
             self.changes.clear();
+            self.renewed.clear();
             for changes in std::mem::take(&mut self.checkpoints).into_iter().take(checkpoint) {
                 self.checkpoint(changes);
             }

@@ -4,13 +4,14 @@ pub mod context;
 mod fold;
 mod memory;
 pub mod prompt;
+mod resume;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use muster_proto::{
     event::{Change, Changes, End, Finding, Memory, Need, Reply},
     learn::{Fit, Learned, Made, Recipe, Trial},
-    message::{Assignment, Block, Earlier, Outcome, Verdict},
+    message::{Assignment, Block, Earlier, Outcome, Resumptions, Verdict},
     status::{Failure, Reason},
     units::Blob,
     work::Work,
@@ -24,6 +25,8 @@ const MOST_LOSSES: u32 = 3;
 /// The kind of a failed call in which the judge of a recipe said neither yes nor no.
 pub const NO_VERDICT: &str = "no_verdict";
 const MOST_MISSING_VERDICTS: u32 = 3;
+/// Replies in a row that are empty, or that stop for an unknown reason.
+const MOST_UNCLEAR_REPLIES: u32 = 3;
 const REMIND_EVERY: u64 = 20;
 const MOST_DISTILLING_STEPS: u64 = 12;
 
@@ -103,6 +106,11 @@ pub struct Uses {
 #[derive(Default)]
 pub struct Agent {
     stage: Stage,
+    /// The stage at which the run failed, in case it is told to go on.
+    before_end: Stage,
+    /// Where it goes on once an edited spec's `only_if`, `setup` and `baseline` have passed.
+    after_preparing: Option<Stage>,
+    pub resumptions: Resumptions,
     pub epoch: u64,
     pub elapsed_ms: u64,
     pub base_commit: Option<String>,
@@ -116,6 +124,8 @@ pub struct Agent {
     /// New files that they made. These stay out of the patch, whoever touches them later.
     pub generated: BTreeSet<Blob>,
     pub changes: Changes,
+    /// What verification renewed for these changes.
+    renewed: Vec<Change>,
     /// What each checkpoint added. Checkpoint 0 is the base commit.
     pub checkpoints: Vec<Vec<Change>>,
     pub turns: Vec<Turn>,
@@ -144,6 +154,7 @@ pub struct Agent {
     judged: bool,
     audited: bool,
     missing_verdicts: u32,
+    unclear_replies: u32,
     rounds: u64,
     reminded_at: u64,
     /// Of the last few steps' calls, results and changes, the newest first.
@@ -151,6 +162,7 @@ pub struct Agent {
     held: bool,
     workers_lost: u32,
     sandboxes_lost: u32,
+    last_loss: String,
 }
 
 impl Agent {
@@ -164,7 +176,7 @@ impl Agent {
 
     /// Where learning has a run go another way.
     fn learning_step(&self, work: &Work, task: &Assignment) -> Option<Next> {
-        if self.workers_lost >= MOST_LOSSES {
+        if self.workers_lost.max(self.sandboxes_lost) >= MOST_LOSSES {
             return None;
         }
         let guidance = &task.guidance;
@@ -204,6 +216,7 @@ impl Agent {
             _ if self.workers_lost >= MOST_LOSSES => {
                 return fail(Reason::WorkerLost, format!("{MOST_LOSSES} workers in a row died at the same point"));
             }
+            _ if self.sandboxes_lost >= MOST_LOSSES => return fail(Reason::SandboxFailed, self.last_loss.clone()),
             Stage::Blocked { why, .. } => match task.verdict.as_ref().filter(|verdict| verdict.block == self.blocks) {
                 Some(verdict) => Action::Decide(verdict.clone()),
                 None => return Next::Wait(Block { number: self.blocks, why: why.clone() }),
@@ -227,6 +240,14 @@ impl Agent {
             Stage::Speaking(text) => Action::Tell(text.clone()),
             Stage::Replied(reply) if !reply.calls.is_empty() => Action::Tools(reply.clone()),
             Stage::Replied(reply) if reply.end == End::Cut => Action::Tell(include_str!("../../prompts/cut.md").into()),
+            Stage::Replied(_) if self.unclear_replies >= MOST_UNCLEAR_REPLIES => {
+                let detail =
+                    format!("{MOST_UNCLEAR_REPLIES} replies in a row were empty, or stopped for an unknown reason");
+                return fail(Reason::NoAnswer, detail);
+            }
+            Stage::Replied(reply) if reply.end == End::Unclear => {
+                Action::Tell(include_str!("../../prompts/unclear.md").into())
+            }
             Stage::Replied(_) => Action::Tell(include_str!("../../prompts/unparsed.md").into()),
             Stage::ToolBroken(why) => Action::Block(Need::BrokenTool, why.clone()),
             Stage::Done if work.harness.judge && !self.judged && !self.waived && !self.changes.is_empty() => {
@@ -262,6 +283,13 @@ impl Agent {
     pub fn made(&self) -> Made {
         let recipes = self.recipes.iter().filter(|(_, changed)| **changed).map(|(number, _)| *number).collect();
         Made { by_agent: self.steps > 0, recipes, audited: self.audited }
+    }
+
+    /// All that the patch holds.
+    pub fn patched(&self) -> Changes {
+        let mut all = self.changes.clone();
+        merge(&mut all, self.renewed.clone(), &BTreeSet::new());
+        all
     }
 
     /// Whether even giving up has killed a worker, as making a huge patch might.

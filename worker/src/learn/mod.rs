@@ -94,7 +94,7 @@ impl Workspace<'_> {
             output: text.clone(),
             ms: output.ms,
         });
-        if exit != Some(0) {
+        if exit != Some(0) || output.hit_a_cap {
             self.drop_sandbox();
             return Ok(Err(format!("it {}: {text}", exit.map_or("timed out".into(), |code| format!("exited {code}")))));
         }

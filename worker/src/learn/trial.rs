@@ -112,7 +112,7 @@ async fn fit(workspace: &mut Workspace<'_>, case: &Case, script: &str) -> Result
         missing = lacking + &ours.beyond(agents);
     }
     workspace.drop_sandbox();
-    let failure = match workspace.verify(&agent).await? {
+    let failure = match workspace.verify(&agent, &agent.changes).await? {
         Err(failure) => Some(failure.detail),
         Ok(_) if agents.is_none() => guard::objections(&patch, &work.harness).into_iter().next(),
         Ok(_) => None,

@@ -165,7 +165,8 @@ impl Assembler {
             "model_context_window_exceeded" => {
                 return Err(Fault::new(Kind::Overflow, "the reply reached the end of the context window"));
             }
-            _ => Some(End::Complete),
+            "end_turn" | "tool_use" | "stop_sequence" => Some(End::Complete),
+            _ => Some(End::Unclear),
         };
         Ok(())
     }

@@ -12,6 +12,10 @@ use super::{
     valid_arguments,
 };
 
+/// What servers call the end of a whole reply.
+const USUAL_ENDS: &[&str] =
+    &["stop", "tool_calls", "function_call", "tool_use", "end_turn", "stop_sequence", "eos", "eos_token"];
+
 pub fn tool(function: &Tool) -> impl Serialize {
     #[derive(Serialize)]
     #[serde(tag = "type", rename = "function")]
@@ -118,7 +122,8 @@ impl super::Assembler for Assembler {
             reason if reason.to_ascii_lowercase().contains("malformed_function_call") => {
                 self.reply.end = End::ParseFailure
             }
-            _ => {}
+            reason if USUAL_ENDS.contains(&&*reason.to_ascii_lowercase()) || self.reply.end == End::Refused => {}
+            _ => self.reply.end = End::Unclear,
         }
         self.ended = true;
         Ok(true)

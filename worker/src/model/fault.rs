@@ -25,6 +25,8 @@ pub enum Kind {
     Overflow,
     /// This request will never be taken.
     Rejected,
+    /// The provider says that it is overloaded, which is no fault of the request.
+    Overloaded,
 }
 
 // Providers give these the same statuses as faults that clear, so their codes and words must tell.
@@ -64,8 +66,8 @@ const SETUP: &[&str] = &[
 
 impl Kind {
     /// In the order of the kinds.
-    pub const LABELS: [&str; 8] =
-        ["throttled", "failed", "unreachable", "billing", "key", "misconfigured", "overflow", "rejected"];
+    pub const LABELS: [&str; 9] =
+        ["throttled", "failed", "unreachable", "billing", "key", "misconfigured", "overflow", "rejected", "overloaded"];
 
     pub fn label(self) -> &'static str {
         Self::LABELS[self as usize]
@@ -74,7 +76,7 @@ impl Kind {
     pub(super) fn health(self) -> Health {
         match self {
             Self::Throttled => Health::Throttled,
-            Self::Passing | Self::Unreachable => Health::Down,
+            Self::Passing | Self::Unreachable | Self::Overloaded => Health::Down,
             Self::Rejected => Health::Rejected,
             _ => Health::Unknown,
         }
@@ -127,6 +129,8 @@ fn classify(status: u16, body: &str) -> Kind {
         _ if has(OVERFLOW) => Kind::Overflow,
         _ if has(KEY) => Kind::Key,
         500.. if has(&["--jinja"]) => Kind::Setup,
+        529 => Kind::Overloaded,
+        500.. if has(&["overloaded"]) => Kind::Overloaded,
         408 | 409 | 500.. => Kind::Passing,
         ..=399 | 404 | 405 => Kind::Setup,
         _ if has(SETUP) => Kind::Setup,

@@ -255,7 +255,16 @@ impl Client {
                 match event.data.as_deref().map(str::trim) {
                     Some("[DONE]") => break,
                     None | Some("") => {}
-                    Some(data) => begun |= feed(&mut *assembler, data.as_bytes())?,
+                    Some(data) => match feed(&mut *assembler, data.as_bytes()) {
+                        Ok(carried) => begun |= carried,
+                        Err(fault) => {
+                            // The provider turned the call away before it did any work.
+                            if !begun && matches!(fault.kind, Kind::Overloaded | Kind::Throttled) {
+                                *charge = Charge::Nothing;
+                            }
+                            return Err(fault);
+                        }
+                    },
                 }
             }
         }

@@ -30,6 +30,9 @@ pub fn repair(mut reply: Reply, prompt: &Prompt) -> Reply {
     if reply.calls.is_empty() && reply.end == End::Complete {
         recover(&mut reply, &is_tool);
     }
+    if reply.calls.is_empty() && reply.end == End::Complete && reply.text.trim().is_empty() {
+        reply.end = End::Unclear;
+    }
     let earlier = prompt.turns.iter().flat_map(|turn| match turn {
         Turn::Model(reply, _) => &reply.calls[..],
         Turn::User(_) => &[],

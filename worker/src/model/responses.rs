@@ -92,7 +92,8 @@ impl super::Assembler for Assembler {
         let end = match text(&response["incomplete_details"]["reason"]) {
             "content_filter" => End::Refused,
             _ if response["status"] == "incomplete" => End::Cut,
-            _ => End::Complete,
+            _ if response["status"] == "completed" || response["status"].is_null() => End::Complete,
+            _ => End::Unclear,
         };
         let mut reply = Reply { end, ..Reply::default() };
         for item in &items {

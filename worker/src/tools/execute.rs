@@ -4,9 +4,9 @@ use std::num::NonZeroU32;
 
 use muster_executor::protocol::{FileAnswer, Request};
 use muster_proto::{
-    event::{Finding, Handling, ToolResult},
+    event::{Changes, Finding, Handling, ToolResult},
     harness::Plugin,
-    phase::{Command, LONGEST_COMMAND, Phase},
+    phase::{Command, LONGEST_COMMAND},
     text::{headline, shorten},
     units::Span,
 };
@@ -92,20 +92,11 @@ impl Step<'_, '_> {
         Ok(ToolResult { seen, ..outcome(Ok(text)) })
     }
 
-    async fn run(
-        &mut self,
-        phase: Option<Phase>,
-        command: &Command,
-        env: Vec<(String, String)>,
-    ) -> Result<Output, Stop> {
+    async fn run(&mut self, run: String, timeout: Span, env: Vec<(String, String)>) -> Result<Output, Stop> {
         self.dirty = true;
         let (context, extras) = (self.workspace.context, Extras { env, room: self.room, ..Extras::default() });
-        context.run_command(self.workspace.sandbox(self.agent).await?, phase, command, extras).await
-    }
-
-    async fn run_own(&mut self, run: String, timeout: Span, env: Vec<(String, String)>) -> Result<Output, Stop> {
-        let allow_hosts = self.workspace.context.work.agent.allow_hosts.clone();
-        self.run(None, &Command { run, timeout, allow_hosts }, env).await
+        let command = Command { run, timeout, allow_hosts: context.work.agent.allow_hosts.clone() };
+        context.run_command(self.workspace.sandbox(self.agent).await?, None, &command, extras).await
     }
 
     async fn command(&mut self, RunCommand { command, timeout_seconds }: RunCommand) -> Result<ToolResult, Stop> {
@@ -114,24 +105,28 @@ impl Step<'_, '_> {
         }
         let most = self.workspace.context.work.sandbox.command_timeout();
         let limit = timeout_seconds.map_or(most, |seconds| Span::seconds(seconds.get()).min(most));
-        Ok(exited(self.run_own(command, limit, Vec::new()).await?))
+        Ok(exited(self.run(command, limit, Vec::new()).await?))
     }
 
+    /// The same verification as at the end, so it sees the same dependencies and leaves no file behind.
     async fn checks(&mut self) -> Result<ToolResult, Stop> {
-        for (phase, command) in self.workspace.context.work.checks() {
-            let output = self.run(Some(phase), command, Vec::new()).await?;
-            if output.exit != Some(0) {
-                let result = exited(output);
-                return Ok(ToolResult {
-                    note: format!("This check failed: {}\n{}", command.run, result.note).trim_end().into(),
-                    ..result
-                });
+        let changes = self.changes_so_far().await?;
+        Ok(match self.workspace.verify(self.agent, &changes).await? {
+            Ok(_) => ToolResult {
+                note: "If the work is done, reply without a tool call.".into(),
+                ..outcome(Ok("Every check passes.".into()))
+            },
+            Err(failure) => {
+                ToolResult { note: "This check failed on a clean checkout.".into(), ..outcome(Ok(failure.detail)) }
             }
-        }
-        Ok(ToolResult {
-            note: "If the work is done, reply without a tool call.".into(),
-            ..outcome(Ok("Every check passes.".into()))
         })
+    }
+
+    async fn changes_so_far(&mut self) -> Result<Changes, Stop> {
+        self.scan().await?;
+        let mut all = self.agent.changes.clone();
+        merge(&mut all, self.changes.clone(), &self.agent.generated);
+        Ok(all)
     }
 
     async fn plugin(&mut self, plugin: &Plugin, arguments: &Value) -> Result<ToolResult, Stop> {
@@ -140,7 +135,7 @@ impl Step<'_, '_> {
             return Ok(outcome(Err("the arguments are over 100,000 bytes".into())));
         }
         let limit = plugin.timeout.unwrap_or(self.workspace.context.work.sandbox.command_timeout());
-        let output = self.run_own(plugin.command.clone(), limit, vec![("MUSTER_ARGUMENTS".into(), arguments)]).await?;
+        let output = self.run(plugin.command.clone(), limit, vec![("MUSTER_ARGUMENTS".into(), arguments)]).await?;
         Ok(match output.exit {
             None | Some(126 | 127) => broken(output.text),
             Some(0) => outcome(Ok(output.text)),
@@ -157,9 +152,7 @@ impl Step<'_, '_> {
     }
 
     async fn diff(&mut self) -> Result<ToolResult, Stop> {
-        self.scan().await?;
-        let mut all = self.agent.changes.clone();
-        merge(&mut all, self.changes.clone(), &self.agent.generated);
+        let all = self.changes_so_far().await?;
         Ok(outcome(match self.workspace.patch(self.agent, &all).await? {
             Ok(patch) if patch.is_empty() => Ok("Nothing is changed.".into()),
             Ok(patch) => Ok(String::from_utf8_lossy(&patch.text).into_owned()),
