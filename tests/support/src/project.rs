@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    ffi::OsString,
     fs,
     path::{Path, PathBuf},
     process::Command,
@@ -15,6 +16,8 @@ use crate::{BUSYBOX, Finished, Process, model, sh};
 pub struct Project {
     folder: TempDir,
     pub env: BTreeMap<String, String>,
+    /// Another `muster` than the one that cargo built.
+    pub program: Option<OsString>,
 }
 
 impl Default for Project {
@@ -28,7 +31,8 @@ impl Default for Project {
             ("MUSTER_PRICE_LIST_URL", "http://127.0.0.1:1/"),
             ("MUSTER_NATS_IMAGE", "127.0.0.1:1/nats"),
         ];
-        Self { folder: TempDir::new().unwrap(), env: env.map(|(name, value)| (name.into(), value.into())).into() }
+        let env = env.map(|(name, value)| (name.into(), value.into())).into();
+        Self { folder: TempDir::new().unwrap(), env, program: None }
     }
 }
 
@@ -101,7 +105,8 @@ impl Project {
     }
 
     pub fn command(&self, arguments: &str) -> Command {
-        let mut command = Command::new(std::env::var_os("CARGO_BIN_EXE_muster").expect("cargo names the binary"));
+        let program = self.program.clone().or_else(|| std::env::var_os("CARGO_BIN_EXE_muster"));
+        let mut command = Command::new(program.expect("cargo names the binary"));
         let kept =
             ["PATH", "DOCKER_HOST", "MUSTER_LOG"].into_iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
         command.env_clear().envs(kept).env("HOME", self.path()).envs(&self.env);

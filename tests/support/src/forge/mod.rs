@@ -126,6 +126,8 @@ impl Forge {
         let front = Arc::<Mutex<Front>>::default();
         let (behind, shared) = (site.clone(), front.clone());
         let handler = move |method: Method, uri: Uri, headers: HeaderMap, body: Bytes| async move {
+            // A client that takes the front for its proxy sends the whole address.
+            let uri = Uri::from(uri.path_and_query().unwrap().clone());
             let request = Seen::new(method, uri, headers, &body);
             let (interference, mut replaced) = {
                 let mut front = shared.lock().unwrap();

@@ -1,1 +1,0 @@
-//! What a released Muster stored opens whole.
