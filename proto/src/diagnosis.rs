@@ -10,7 +10,7 @@ use crate::text::headline;
 const LINES_SEARCHED: usize = 60;
 
 static NAMES_AN_ERROR: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern = r"(?i-u)(error|exception|fatal|panic)[\w\[\]]*:|not found|no such|denied|(?-i:\bFAIL(ED)?\b.*\w)";
+    let pattern = r"(?i-u)(error|exception|fatal|panic)[\w\[\]]*:|not found|no such|denied|(?-i:\bFAIL(ED)?[: \t]+\w)";
     Regex::new(pattern).expect("a valid pattern")
 });
 /// Stored details may hold them.
