@@ -1,5 +1,7 @@
 //! Runs one command in a fresh shell, within its time and with its output bounded.
 
+mod escapes;
+
 use std::{
     collections::VecDeque,
     io::{self, PipeReader, Read},
@@ -16,8 +18,9 @@ use rustix::{
     process::{self, Pid, Signal, WaitOptions},
 };
 
+use self::escapes::Escapes;
 use crate::{
-    caps::Counts,
+    caps::Watch,
     notable::notable,
     protocol::{Cap, HOME, Ran},
 };
@@ -73,7 +76,7 @@ impl Shell {
         limit: Duration,
         room: (usize, usize),
     ) -> io::Result<Ran> {
-        let before = Counts::now();
+        let mut caps = Watch::begin();
         let (pipe, child) = self.spawn(command, &env, folder).or_else(|error| {
             if error.kind() != io::ErrorKind::WouldBlock {
                 return Err(error);
@@ -82,7 +85,7 @@ impl Shell {
             self.spawn(command, &env, folder)
         })?;
         let deadline = Instant::now() + limit;
-        let mut output = Output { pipe: Some(pipe), head: Vec::new(), tail: VecDeque::new(), total: 0 };
+        let mut output = Output { pipe: Some(pipe), ..Output::default() };
         let mut nap = Duration::from_micros(50);
         let exit = loop {
             if let Some(exit) = reap(Some(child)).exit {
@@ -93,12 +96,13 @@ impl Shell {
                 break None;
             }
             self.leftovers.retain_mut(|pipe| !matches!(read_ready(pipe, 0, &mut [0; 65_536]), Some(0)));
+            let wait_ms = caps.look();
             if output.pipe.is_some() {
-                output.read(10);
+                output.read(wait_ms);
             } else {
                 // The pipe closes just before the process can be reaped.
                 sleep(nap);
-                nap = (nap * 2).min(Duration::from_millis(10));
+                nap = (nap * 2).min(Duration::from_millis(wait_ms.unsigned_abs()));
             }
         };
         // Bounded, since a process in the background may write for ever.
@@ -111,15 +115,15 @@ impl Shell {
         if self.leftovers.len() > 32 {
             self.leftovers.pop_front();
         }
-        let caps_hit = before.caps_hit_since();
-        if caps_hit.contains(&Cap::Pids) {
-            kill_all();
-        }
         let mut whole = output.head;
         if output.total > 2 * KEPT as u64 {
             whole.extend(b"\n[the middle of the output was not kept]\n");
         }
         whole.extend(output.tail);
+        let caps_hit = caps.hit(&whole);
+        if caps_hit.contains(&Cap::Pids) {
+            kill_all();
+        }
         let (head, rest) = whole.split_at(whole.len().min(room.0));
         let (middle, tail) = rest.split_at(rest.len().saturating_sub(room.1));
         let skipped = output.total - (head.len() + tail.len()) as u64;
@@ -157,8 +161,10 @@ impl Shell {
     }
 }
 
+#[derive(Default)]
 struct Output {
     pipe: Option<PipeReader>,
+    escapes: Escapes,
     head: Vec<u8>,
     tail: VecDeque<u8>,
     total: u64,
@@ -174,11 +180,12 @@ impl Output {
         if read == 0 {
             self.pipe = None;
         }
-        let (head, rest) = buffer[..read].split_at(read.min(KEPT - self.head.len()));
+        let plain = self.escapes.strip(&buffer[..read]);
+        let (head, rest) = plain.split_at(plain.len().min(KEPT - self.head.len()));
         self.head.extend_from_slice(head);
         self.tail.extend(rest);
         self.tail.drain(..self.tail.len().saturating_sub(KEPT));
-        self.total += read as u64;
+        self.total += plain.len() as u64;
         read > 0
     }
 }

@@ -1,6 +1,7 @@
 //! A container, and the conversation with the executor in it. Dropping it closes the stream, which
 //! ends the executor, and Docker removes the container.
 
+mod check;
 mod container;
 mod engine;
 mod image;
@@ -70,6 +71,12 @@ pub struct Output {
     /// Where the whole can be read, if `text` is not all of it.
     pub page: Option<u32>,
     pub ms: u64,
+}
+
+impl Output {
+    fn not_run(why: String) -> Self {
+        Self { exit: Some(126), hit_a_cap: false, page: None, text: why, ms: 0 }
+    }
 }
 
 pub struct Extras {
@@ -237,18 +244,25 @@ impl Sandbox {
         &mut self,
         command: &str,
         limit: Span,
-        Extras { env, room, pass, .. }: Extras,
+        Extras { mut env, room, pass, is_check }: Extras,
         caps: &muster_proto::sandbox::Sandbox,
     ) -> Result<Output, SandboxError> {
         self.touched = true;
         let started = Instant::now();
         let (timeout_ms, head, tail) = (limit.0.as_millis() as u64, room * 2 / 5, room * 3 / 5);
-        let ran =
-            match self.ask(Request::Run { env, command: command.to_owned(), timeout_ms, head, tail }, pass).await? {
-                Ok(Answer::Ran(ran)) if ran.head.len() <= head && ran.tail.len() <= tail => ran,
-                Ok(_) => return Err(lost("the executor answered out of turn")),
-                Err(why) => return Ok(Output { exit: Some(126), hit_a_cap: false, page: None, text: why, ms: 0 }),
-            };
+        let command = match is_check.then(|| check::strict(command)) {
+            Some(Ok(strict)) => {
+                env.extend(strict.env);
+                strict.script
+            }
+            Some(Err(why)) => return Ok(Output::not_run(why)),
+            None => command.to_owned(),
+        };
+        let ran = match self.ask(Request::Run { env, command, timeout_ms, head, tail }, pass).await? {
+            Ok(Answer::Ran(ran)) if ran.head.len() <= head && ran.tail.len() <= tail => ran,
+            Ok(_) => return Err(lost("the executor answered out of turn")),
+            Err(why) => return Ok(Output::not_run(why)),
+        };
         let middle = match (ran.skipped, ran.notable.as_str()) {
             (0, _) => String::new(),
             (skipped, "") => gap(skipped),
@@ -258,13 +272,7 @@ impl Sandbox {
         if ran.exit.is_none() {
             text += &format!("\n[It was stopped after {limit}, with every other process in the sandbox.]");
         }
-        text.extend(ran.caps_hit.iter().take(3).map(|cap| match cap {
-            Cap::Memory => format!("\n[A process was killed at the sandbox's memory cap of {}.]", caps.memory()),
-            Cap::Pids => {
-                format!("\n[The sandbox's pids cap of {} processes was reached; all were stopped.]", caps.pids())
-            }
-            Cap::Disk => format!("\n[The sandbox's disk cap of {} is reached. Delete something.]", caps.disk()),
-        }));
+        text.extend(ran.caps_hit.iter().take(3).map(|cap| cap_note(*cap, caps)));
         Ok(Output {
             page: (ran.skipped > 0).then_some(ran.page),
             exit: ran.exit,
@@ -273,4 +281,21 @@ impl Sandbox {
             ms: started.elapsed().as_millis() as u64,
         })
     }
+}
+
+fn cap_note(cap: Cap, caps: &muster_proto::sandbox::Sandbox) -> String {
+    let (what, key) = match cap {
+        Cap::Memory => {
+            (format!("A process was killed at the sandbox's memory cap of {}", caps.memory()), "`sandbox.memory`")
+        }
+        Cap::Pids => (
+            format!("The sandbox's pids cap of {} processes was reached; all were stopped", caps.pids()),
+            "`sandbox.pids`",
+        ),
+        Cap::Disk => (
+            format!("The sandbox's disk cap of {} is reached. Delete something", caps.disk()),
+            "`sandbox.disk`, of which /tmp has a quarter and /dev/shm a sixteenth",
+        ),
+    };
+    format!("\n[{what}.]\n[That cap is {key}.]")
 }
