@@ -88,6 +88,21 @@ impl Forge {
         format!("{}/{project}.git", self.root())
     }
 
+    /// The address of what a person wrote as `owner/name`. Only GitLab has groups within groups.
+    pub fn address(&self, written: &str) -> Option<String> {
+        let project = written.trim_end_matches('/').trim_end_matches(".git");
+        let (owner, name) = project.split_once('/')?;
+        // Before a longer path, a name with a dot is more likely another host than a group.
+        let fits = !name.contains('/') || (self.kind == ForgeKind::Gitlab && !owner.contains('.'));
+        (fits && crate::repo::is_account(project)).then(|| self.clone_url(project))
+    }
+
+    /// The same for `host/owner/name`, if that is this forge's host.
+    pub fn address_with_host(&self, written: &str) -> Option<String> {
+        let (scheme, _) = self.url.split_once("://")?;
+        self.project(&format!("{scheme}://{written}")).map(|project| self.clone_url(project))
+    }
+
     /// The `owner/name` of an address on this forge, by HTTP or by SSH.
     pub fn project<'a>(&self, address: &'a str) -> Option<&'a str> {
         let by_ssh = || {

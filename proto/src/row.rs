@@ -1,6 +1,10 @@
 //! `tasks`: work that differs by row.
 
-use std::{borrow::Cow, collections::BTreeMap, fmt};
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{
@@ -16,6 +20,9 @@ use crate::{
     repo::Repo,
     template::variable_name,
 };
+
+/// The columns that are no variables.
+const OWN_COLUMNS: [&str; 8] = ["id", "repo", "ref", "path", "after", "instruction", "verify", "must_fail_before"];
 
 /// What one row adds to its repository.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -42,6 +49,13 @@ impl Row {
         .filter(|commands| !commands.is_empty())
     }
 
+    /// The variables of a table with these headings.
+    pub fn variables_under<'a>(mut headings: impl Iterator<Item = &'a String>) -> Result<Vec<String>, String> {
+        let mut seen = BTreeSet::new();
+        headings.try_for_each(|heading| name_column(heading, &mut seen).map(drop))?;
+        Ok(seen.into_iter().filter(|name| !OWN_COLUMNS.contains(&name.as_str())).collect())
+    }
+
     pub(crate) fn check(&self) -> Result<(), String> {
         if self.id.is_empty() || self.id.len() > 200 || self.id.contains(char::is_control) {
             return Err("a row needs an `id` of 1 to 200 bytes, on one line".into());
@@ -55,6 +69,15 @@ impl Row {
             None => Ok(()),
         }
     }
+}
+
+fn name_column(heading: &str, seen: &mut BTreeSet<String>) -> Result<String, String> {
+    let name = variable_name(heading);
+    if name.is_empty() || seen.len() >= 500 || !seen.insert(name.clone()) {
+        let problem = "a row has at most 500 columns, each with a name of its own in Latin letters or digits";
+        return Err(format!("the column {heading:?} cannot be used: {problem}"));
+    }
+    Ok(name)
 }
 
 impl Repo {
@@ -98,14 +121,9 @@ impl<'de> de::Visitor<'de> for Columns {
     }
 
     fn visit_map<A: de::MapAccess<'de>>(self, mut map: A) -> Result<Cells, A::Error> {
-        let (mut repo, mut row, mut seen) = (Repo::default(), Row::default(), Vec::new());
+        let (mut repo, mut row, mut seen) = (Repo::default(), Row::default(), BTreeSet::new());
         while let Some(column) = map.next_key::<String>()? {
-            let name = variable_name(&column);
-            if name.is_empty() || seen.contains(&name) || seen.len() >= 500 {
-                let problem = "a row has at most 500 columns, each with a name of its own in Latin letters or digits";
-                return Err(A::Error::custom(format!("the column {column:?} cannot be used: {problem}")));
-            }
-            seen.push(name.clone());
+            let name = name_column(&column, &mut seen).map_err(A::Error::custom)?;
             let mut text = || {
                 let cell = map.next_value::<Option<String>>()?.unwrap_or_default();
                 Ok::<_, A::Error>(Some(cell.replace("\r\n", "\n").trim().to_owned()).filter(|text| !text.is_empty()))

@@ -1,12 +1,15 @@
 //! The files that people write, and errors that point into them.
 
+mod address;
+mod columns;
 pub mod config;
+mod list;
 mod providers;
-mod repos;
 mod rows;
 pub mod spec;
 pub mod subset;
 mod table;
+mod variables;
 
 use std::{
     io::Read,
@@ -31,6 +34,16 @@ impl Source {
             path.display()
         );
         Ok(Self { path: path.to_owned(), text: text.into_owned() })
+    }
+
+    /// With `\n` for each kind of line end.
+    fn read_lines(path: &Path) -> Result<Self> {
+        let mut source = Self::read(path)?;
+        if source.text.contains('\r') {
+            source.text = source.text.replace("\r\n", "\n");
+            source.text = source.text.replace('\r', "\n");
+        }
+        Ok(source)
     }
 
     /// Where the file's relative paths start.

@@ -5,18 +5,20 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use muster_proto::{
     phase::{Commands, Phase},
-    repo::Entry,
-    row::Tasks,
+    repo::{Entry, Repo},
+    row::{Cells, Tasks},
     spec::{File, MOST_REPOS, Spec},
     units::Blob,
 };
 use serde::de::DeserializeOwned;
 
 use super::{
-    Source, read_bounded,
-    repos::{anchored, read_list},
-    resolve, rows,
+    Source,
+    address::{Forges, anchored},
+    list, read_bounded, resolve, rows,
+    variables::{Used, read_look_alikes},
 };
+use crate::output::note;
 
 /// Any `models` take the place of the file's own.
 pub fn load(path: &Path, models: &[String]) -> Result<(Spec, Source)> {
@@ -25,23 +27,6 @@ pub fn load(path: &Path, models: &[String]) -> Result<(Spec, Source)> {
     if !models.is_empty() {
         spec.model = models.to_vec();
     }
-    if let Some(Tasks::File { file }) = &spec.tasks {
-        spec.tasks = Some(Tasks::Rows(rows::read(&resolve(source.folder(), file.as_ref()))?));
-    }
-    spec.list_rows().map_err(|invalid| source.invalid(&invalid))?;
-    let own = [&spec.only_if, &spec.setup, &spec.baseline, &spec.must_fail_before, &spec.script, &spec.verify];
-    let profiles = spec.profiles.iter().flat_map(|profile| Phase::ALL.map(|phase| profile.commands(phase))).flatten();
-    check_negations(&source, own.into_iter().chain(profiles).chain(rows::commands(spec.repos.iter().map(|it| &it.0))))?;
-    let mut repos = Vec::new();
-    for Entry(repo) in spec.repos {
-        match &repo.file {
-            Some(list) => repos.extend(read_list(&resolve(source.folder(), list.as_ref()))?),
-            None => {
-                repos.push(anchored(repo, source.folder()).map_err(|problem| source.error(None, "repos", &problem))?)
-            }
-        }
-    }
-    spec.repos = repos.into_iter().map(Entry).collect();
     let mut files = Vec::new();
     for Entry(file) in spec.files {
         match file.content {
@@ -59,7 +44,41 @@ pub fn load(path: &Path, models: &[String]) -> Result<(Spec, Source)> {
             *plugin = parse(&Source::read(&resolve(source.folder(), manifest.as_ref()))?)?;
         }
     }
+    let forges = Forges::default();
+    if let Some(tasks) = spec.tasks.take() {
+        let rows = read_tasks(tasks, Used::by(&spec)?, &source, &forges)?;
+        spec.tasks = Some(Tasks::Rows(rows.into_iter().map(Cells).collect()));
+    }
+    spec.list_rows().map_err(|invalid| source.invalid(&invalid))?;
+    let own = [&spec.only_if, &spec.setup, &spec.baseline, &spec.must_fail_before, &spec.script, &spec.verify];
+    let profiles = spec.profiles.iter().flat_map(|profile| Phase::ALL.map(|phase| profile.commands(phase))).flatten();
+    check_negations(&source, own.into_iter().chain(profiles).chain(rows::commands(spec.repos.iter().map(|it| &it.0))))?;
+    let mut repos = Vec::with_capacity(spec.repos.len());
+    for Entry(repo) in spec.repos {
+        match &repo.file {
+            Some(file) => {
+                let (listed, remark) = list::read(&resolve(source.folder(), file.as_ref()), &forges)?;
+                remark.into_iter().for_each(note);
+                repos.extend(listed.into_iter().map(Entry));
+            }
+            None => {
+                let whole = anchored(repo, source.folder(), &forges);
+                repos.push(Entry(whole.map_err(|problem| source.error(None, "repos", &problem))?));
+            }
+        }
+    }
+    spec.repos = repos;
     Ok((spec, source))
+}
+
+fn read_tasks(tasks: Tasks, mut used: Used, source: &Source, forges: &Forges) -> Result<Vec<Repo>> {
+    let mut repos = match tasks {
+        Tasks::File { file } => rows::read(&resolve(source.folder(), file.as_ref()), &mut used, forges)?,
+        Tasks::Rows(rows) => rows.into_iter().map(|row| row.0).inspect(|repo| used.add_row(repo)).collect(),
+    };
+    let remark = read_look_alikes(&mut repos, &used).map_err(|problem| source.error(None, "tasks", &problem))?;
+    remark.into_iter().for_each(|remark| note(format!("Of the columns of `tasks`, {remark}")));
+    Ok(repos)
 }
 
 pub(super) fn parse<T: DeserializeOwned>(source: &Source) -> Result<T> {
