@@ -61,6 +61,10 @@ pub fn since_format_1(mut answers: Value) -> Value {
     let remove = |value: &mut Value, key| value.as_object_mut().unwrap().remove(key);
     for all in answers.as_object_mut().unwrap().values_mut() {
         remove(&mut all["campaign"], "fingerprint");
+        // Advice is not stored, and each release may word it better.
+        for failures in all["review"]["failures"].as_array_mut().unwrap() {
+            remove(failures, "advice");
+        }
         let mut counts = Map::new();
         for task in all["tasks"].as_object_mut().unwrap().values_mut().map(|it| &mut it["task"]) {
             remove(task, "fingerprint");
