@@ -14,8 +14,13 @@ impl<'a> Command<'a> {
         self.words.first().and_then(|path| path.rsplit('/').next()).unwrap_or_default()
     }
 
-    fn has_flag(&self, flag: char) -> bool {
+    pub fn has_flag(&self, flag: char) -> bool {
         self.words.iter().any(|word| word.starts_with('-') && !word.starts_with("--") && word.contains(flag))
+    }
+
+    /// Whether it exits 1 for no match, and otherwise only for an error.
+    pub fn searches(&self) -> bool {
+        SEARCHES.contains(&self.name()) || (self.name() == "git" && self.words.contains(&"grep"))
     }
 
     /// For a search, a shell pattern of the exit codes that mean "nothing was found".
@@ -27,8 +32,8 @@ impl<'a> Command<'a> {
             // It prints nothing, so its exit code is all that it is run for.
             _ if self.has_flag('q') => None,
             "xargs" if runs_a_search => Some("123"),
-            "git" | "find" | "env" | "timeout" if runs_a_search => Some("1"),
-            name => SEARCHES.contains(&name).then_some("1"),
+            "find" | "env" | "timeout" if runs_a_search => Some("1"),
+            _ => self.searches().then_some("1"),
         }
     }
 
@@ -44,7 +49,7 @@ impl<'a> Command<'a> {
 
     /// Such as `grep -v`.
     pub fn drops_lines(&self) -> bool {
-        SEARCHES.contains(&self.name()) && self.has_flag('v')
+        self.searches() && self.has_flag('v')
     }
 
     /// Whether its exit code may say something about what it reads.
@@ -53,7 +58,7 @@ impl<'a> Command<'a> {
     }
 
     pub fn is_a_test(&self) -> bool {
-        TESTS.contains(&self.name()) || self.name() == "cmp" || self.name() == "diff" || SEARCHES.contains(&self.name())
+        TESTS.contains(&self.name()) || matches!(self.name(), "cmp" | "diff") || self.searches()
     }
 
     /// Such as `[ -f setup.cfg ]`, `[ -n "$X" ]` or `command -v go`.

@@ -208,6 +208,23 @@ impl<'a> Writer<'a> {
         if pipeline.is_negated {
             scope = scope.tested(if scope.mode == Mode::Tolerated { Mode::Condition } else { Mode::Asked });
         }
+        let span = pipeline.commands[0].span.start..pipeline.last().span.end;
+        // `!` would turn a search's error into a pass.
+        let must_answer = pipeline.is_negated
+            && scope.mode == Mode::Asked
+            && pipeline.last().searches()
+            && !pipeline.last().has_flag('s')
+            && !self.check[pipeline.last().span.clone()].contains("2>");
+        if must_answer {
+            self.insert(span.start, "{ ");
+        }
+        self.commands(pipeline, scope);
+        if must_answer {
+            self.insert(span.end, &format!(" || _muster_answer $? {}; }}", self.label(&span)));
+        }
+    }
+
+    fn commands(&mut self, pipeline: &'a Pipeline<'a>, scope: Scope) {
         let (commands, codes, output) = (&pipeline.commands, self.codes, self.output);
         if let [command] = &commands[..] {
             return self.command(command, scope);
@@ -218,7 +235,7 @@ impl<'a> Writer<'a> {
             Mode::Condition if pipeline.last().judges() => "if_last_succeeds",
             _ => "never",
         };
-        self.insert(commands[0].span.start, "{ { ");
+        self.insert(commands[0].span.start, " ( { ");
         for (command, number) in commands.iter().zip(1..) {
             let mut scope = Scope { leave: "exit", ..scope };
             if let readers @ [_, ..] = &commands[number..] {
@@ -232,7 +249,7 @@ impl<'a> Writer<'a> {
         }
         let labels = commands.iter().map(|command| self.label(&command.span)).collect::<Vec<_>>().join(" ");
         let verdict = format!("_muster_pipe {abort} {} {labels}", commands.len());
-        self.insert(pipeline.last().span.end, &format!(" >&{output}; }} {codes}>&1 | {verdict}; }} {output}>&1"));
+        self.insert(pipeline.last().span.end, &format!(" >&{output}; }} {codes}>&1 | {verdict} ) {output}>&1"));
     }
 
     fn command(&mut self, command: &'a Command<'a>, mut scope: Scope) {

@@ -18,6 +18,12 @@ _muster_abort() {
   exit 1
 } 2>/dev/null
 
+# Follows a search that failed under `!`, which is fine only if it found nothing. Arguments: as for the report.
+_muster_answer() {
+  [ "$1" = 1 ] || _muster_report "$@" || _muster_abort
+  return 1
+} 2>/dev/null
+
 # Arguments: an exit code, and a pattern of the codes that count as success.
 _muster_allow() {
   case $1 in $2) return 0 ;; esac

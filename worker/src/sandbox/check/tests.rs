@@ -64,6 +64,8 @@ fn a_line_that_fails_fails_the_check_with_its_code() {
     assert_exits(SHELLS, 3, &checks);
     let checks = [
         "! grep -q new a\ntrue",
+        "! grep -q old b",
+        "! cat a | grep -E '('",
         "set -e\n! grep -q new a\ntrue",
         "grep -q old a && echo ok\ntrue",
         "test -f b && test -f a\ntrue",
@@ -168,6 +170,7 @@ fn a_status_that_is_tested_is_no_failure() {
         "for f in a a; do grep -q old $f && exit 1; done",
         "[ -f b ] && cd b && false\ncommand -v absent && absent\ntrue",
         "has() { grep -q $1 a; }\nhas new\n! has old\nhas old || true",
+        "! grep -q old a\n! grep -qs old b\n! grep old b 2>/dev/null\ngrep old b; test $? = 2",
         "set +e\nfalse\ntrue",
         "false &\ntrue",
         "exit 0\nfalse",
@@ -235,7 +238,13 @@ fn the_syntax_of_bash_is_read_too() {
         "set -euo pipefail; yes | head -1; ! LARGE | grep -q absent",
     ];
     assert_exits(&[BASH], 0, &checks);
-    let checks = ["[[ a == b ]]\ntrue", "((1 > 2))\ntrue", "false |& cat", "set -o pipefail; ! yes old | grep -q old"];
+    let checks = [
+        "[[ a == b ]]\ntrue",
+        "false | cat || exit ${PIPESTATUS[0]}",
+        "((1 > 2))\ntrue",
+        "false |& cat",
+        "set -o pipefail; ! yes old | grep -q old",
+    ];
     assert_exits(&[BASH], 1, &checks);
 }
 
