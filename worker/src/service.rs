@@ -24,7 +24,7 @@ use muster_proto::{
 };
 use tokio::{
     sync::{Mutex, Semaphore, watch},
-    time::sleep,
+    time::{Instant, sleep, timeout},
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::Instrument;
@@ -32,6 +32,11 @@ use tracing::Instrument;
 use crate::{
     Engine, Gateway, SandboxError, egress::Pass, metrics, model::Client, run::Run, sandbox::Scanners, tools::mcp,
 };
+
+/// How long a worker waits for a registry that is busy or out of reach, before it pauses the campaign.
+const PULL_PATIENCE: Duration = Duration::from_secs(1800);
+/// How long a draining worker waits for a coordinator that does not answer.
+const DRAIN_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -74,6 +79,8 @@ pub struct Worker {
     slots: usize,
     cache_size: u64,
     fault: watch::Sender<Option<String>>,
+    /// Whether the last heartbeat was answered.
+    has_coordinator: AtomicBool,
     runs: watch::Sender<BTreeMap<Hold, Arc<Control>>>,
     works: Mutex<HashMap<String, Arc<Work>>>,
 }
@@ -84,6 +91,8 @@ pub struct Control {
     pub abandon: CancellationToken,
     pub hand_back: CancellationToken,
     pub verifying: AtomicBool,
+    /// Has a token while a call is out, to a model or to a tool with an outside effect.
+    pub calls_out: TaskTracker,
     /// Of commands whose connections are not yet in the log.
     pub passes: Mutex<Vec<Arc<Pass>>>,
 }
@@ -95,7 +104,11 @@ impl Worker {
         let id = format!("{host}-{}", unique()[20..].to_lowercase());
         let (engine, git) = tokio::join!(Engine::connect(), muster_git::version());
         let (mut engine, _, gateway) = (engine?, git?, Arc::new(Gateway::new(&config)?));
-        engine.fittings = gateway.fittings.clone();
+        (engine.fittings, engine.pull_patience) = (gateway.fittings.clone(), PULL_PATIENCE);
+        // A local worker has no other to leave the tasks to, so its first run is its probe.
+        if !local {
+            engine.probe().await;
+        }
         let mut mcp = BTreeMap::new();
         for (name, server) in &config.mcp {
             mcp.insert(
@@ -124,6 +137,7 @@ impl Worker {
             cache_size: config.cache_size.0,
             engine,
             fault: watch::Sender::default(),
+            has_coordinator: AtomicBool::default(),
             scanners: Scanners::default(),
             runs: watch::Sender::default(),
             works: Mutex::default(),
@@ -139,6 +153,7 @@ impl Worker {
     async fn work_until(self, bus: Bus, drain: CancellationToken) -> Result<(), Error> {
         let worker = Arc::new(self);
         let queue = bus.queue().await?;
+        worker.update_fault().await;
         metrics::SLOTS.set(worker.slots as i64);
         worker.models.keys().for_each(|model| metrics::start_at_zero(model));
         tracing::info!(id = worker.id, slots = worker.slots, "taking tasks");
@@ -146,16 +161,32 @@ impl Worker {
         let work = async {
             drain.run_until_cancelled(worker.pull(&bus, &queue, &tasks, &drain)).await;
             tasks.close();
-            tasks.wait().await;
+            tokio::select! {
+                () = tasks.wait() => {}
+                () = worker.stranded() => tracing::warn!("the coordinator does not answer; the runs will go on from their logs"),
+            }
         };
         let ended = tokio::select! {
             () = work => Ok(()),
             error = worker.beat(&bus, &drain) => Err(error),
-            _ = async { tokio::join!(worker.watch_health(), worker.trim_cache()) } => Ok(()),
+            _ = async { tokio::join!(worker.watch_health(), worker.engine.recover(), worker.trim_cache()) } => Ok(()),
         };
+        worker.runs.borrow().values().for_each(|run| run.abandon.cancel());
         let goodbye = worker.heartbeat(true, true);
         let _ = tokio::join!(bus.ask_once(&goodbye), worker.engine.clean_up());
         Ok(ended?)
+    }
+
+    /// Returns once the runs can only be waiting for a coordinator that is away. All that they did is in their logs.
+    async fn stranded(&self) {
+        let mut since = Instant::now();
+        while since.elapsed() < DRAIN_PATIENCE {
+            sleep(Duration::from_millis(100)).await;
+            let is_calling = self.runs.borrow().values().any(|run| !run.calls_out.is_empty());
+            if is_calling || self.has_coordinator.load(Ordering::Relaxed) {
+                since = Instant::now();
+            }
+        }
     }
 
     async fn pull(self: &Arc<Self>, bus: &Bus, queue: &PullConsumer, tasks: &TaskTracker, drain: &CancellationToken) {
@@ -168,6 +199,8 @@ impl Worker {
             };
             match message {
                 Ok(None) => {}
+                // The fault came during the wait for this task.
+                Ok(Some(message)) if self.fault.borrow().is_some() => drop(message.ack_with(AckKind::Nak(None)).await),
                 Ok(Some(message)) => {
                     let (worker, bus, drain) = (self.clone(), bus.clone(), drain.clone());
                     tasks.spawn(async move {
@@ -247,7 +280,9 @@ impl Worker {
         // Short at first, since in local mode the coordinator starts at the same moment.
         let mut retries = [5, 10, 20].into_iter();
         loop {
-            let pause = match bus.ask_once(&self.heartbeat(drain.is_cancelled(), false)).await {
+            let answer = bus.ask_once(&self.heartbeat(drain.is_cancelled(), false)).await;
+            self.has_coordinator.store(answer.is_ok(), Ordering::Relaxed);
+            let pause = match answer {
                 Ok(orders) => {
                     let runs = self.runs.borrow();
                     orders.abandon.iter().filter_map(|hold| runs.get(hold)).for_each(|run| run.abandon.cancel());
@@ -261,10 +296,17 @@ impl Worker {
         }
     }
 
-    /// Looks at Docker and the disk. While either is broken, the worker takes no tasks.
+    /// Says whether what has just stopped a run is this worker's own fault.
     pub(crate) async fn check_health(&self) -> Option<String> {
+        // Whatever took the run's sandbox may have taken the idle ones.
+        self.scanners.clear().await;
+        self.update_fault().await
+    }
+
+    /// Looks at Docker and the disk. While either is broken, the worker takes no tasks.
+    async fn update_fault(&self) -> Option<String> {
         let disk = self.cache.probe().err().map(|error| format!("the cache folder cannot be written: {error}"));
-        let fault = disk.or(self.engine.ping().await.err().map(|error| error.to_string()));
+        let fault = disk.or(self.engine.fault().await);
         if self.fault.send_replace(fault.clone()) != fault {
             tracing::warn!("{}", fault.as_deref().unwrap_or("taking tasks again"));
         }
@@ -275,8 +317,9 @@ impl Worker {
         for round in 0_u64.. {
             sleep(Duration::from_secs(2)).await;
             self.scanners.expire().await;
-            if self.check_health().await.is_none() && round % 5 == 0 {
-                self.engine.sweep().await;
+            if self.update_fault().await.is_none() && round % 5 == 0 {
+                // A sweep that stalls must not keep the stall from being seen.
+                let _ = timeout(Duration::from_secs(5), self.engine.sweep()).await;
             }
         }
     }

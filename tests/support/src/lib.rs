@@ -3,6 +3,7 @@
 pub mod browser;
 pub mod chaos;
 pub mod company;
+pub mod docker;
 pub mod fleet;
 pub mod forge;
 pub mod model;

@@ -12,6 +12,8 @@ use super::image::Image;
 
 pub const UID: u32 = 10_001;
 pub const EXECUTOR: &str = "/muster/executor";
+/// Each is a volume that the worker fills.
+pub const FOLDERS: [&str; 2] = ["muster", "etc"];
 
 pub fn sandbox(image: &Image, caps: &Sandbox, host_cpus: u64, labels: HashMap<String, String>) -> ContainerCreateBody {
     // Files in a tmpfs count as memory. These sizes sum to `disk`, so full mounts cannot kill the executor.
@@ -74,7 +76,7 @@ fn body(image: &Image, host: HostConfig, labels: HashMap<String, String>) -> Con
 fn host_config(image: &Image, read_only: bool, labels: &HashMap<String, String>) -> HostConfig {
     let mount = |folder: &str| Mount {
         typ: Some(MountType::VOLUME),
-        source: Some(format!("{}-{folder}", image.volume_prefix)),
+        source: Some(image.volume(folder)),
         target: Some(format!("/{folder}")),
         read_only: Some(read_only),
         volume_options: Some(MountVolumeOptions {
@@ -87,7 +89,7 @@ fn host_config(image: &Image, read_only: bool, labels: &HashMap<String, String>)
     HostConfig {
         network_mode: Some("none".into()),
         log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
-        mounts: Some(vec![mount("muster"), mount("etc")]),
+        mounts: Some(FOLDERS.map(mount).into()),
         ..Default::default()
     }
 }

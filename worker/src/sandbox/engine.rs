@@ -2,7 +2,10 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, atomic::Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
@@ -12,7 +15,7 @@ use bollard::{
         AttachContainerOptions, ListContainersOptions, ListVolumesOptions, RemoveContainerOptions, RemoveVolumeOptions,
     },
 };
-use futures::future::join_all;
+use futures::{TryFutureExt, future::join_all};
 use jiff::Timestamp;
 use muster_proto::{
     ids::{RunId, unique},
@@ -20,7 +23,11 @@ use muster_proto::{
 };
 use tokio::sync::{Mutex, watch};
 
-use super::{Sandbox, SandboxError, container, image::Image, lost};
+use super::{
+    Sandbox, SandboxError, container,
+    image::{Image, files_for},
+    lost,
+};
 use crate::{egress::Fittings, metrics};
 
 /// On each container and volume. Its value tells one worker's from another's.
@@ -42,15 +49,22 @@ pub struct Engine {
     /// By the campaign's fingerprint and the image's name.
     images: Mutex<HashMap<String, Slot>>,
     pub(super) activity: watch::Sender<Option<String>>,
+    /// How long to wait for a registry that is busy or out of reach.
+    pub(crate) pull_patience: Duration,
+    pub(super) fault: watch::Sender<Option<String>>,
+    /// When the last probe began.
+    pub(super) probed: Mutex<tokio::time::Instant>,
+    /// Probes after a fault, since a run's sandbox last started.
+    pub(super) recoveries: AtomicU32,
 }
 
 impl Engine {
     pub async fn connect() -> Result<Self, SandboxError> {
-        let connect = async {
+        let connect = || async {
             let docker = Docker::connect_with_defaults()?.negotiate_version().await?;
             Ok((docker.info().await?, docker))
         };
-        let (info, docker) = answered(connect).await?;
+        let (info, docker) = answered(Duration::from_secs(45), connect).await?;
         Ok(Self {
             docker,
             version: info.server_version.unwrap_or_default(),
@@ -60,11 +74,11 @@ impl Engine {
             fittings: Arc::default(),
             images: Mutex::default(),
             activity: watch::Sender::default(),
+            pull_patience: Duration::from_secs(15),
+            fault: watch::Sender::default(),
+            probed: Mutex::new(tokio::time::Instant::now()),
+            recoveries: AtomicU32::default(),
         })
-    }
-
-    pub async fn ping(&self) -> Result<(), SandboxError> {
-        answered(self.docker.ping()).await.map(drop)
     }
 
     pub fn activity(&self) -> Option<String> {
@@ -90,18 +104,19 @@ impl Engine {
             }
             images.entry(key).or_default().clone()
         };
-        let mut slot = slot.lock().await;
+        let (mut slot, name) = (slot.lock().await, &work.sandbox.image);
         if let Some((image, checked)) = slot.as_mut().filter(|(image, _)| !image.is_spoilt.load(Relaxed)) {
             if checked.elapsed() < Duration::from_secs(1) {
                 return Ok(image.clone());
             }
             // The tag may have been built again.
-            if self.find_or_pull(&work.sandbox.image).await?.id.as_ref() == Some(&image.id) {
+            if self.insist(|| self.find_or_pull(name)).await?.is_ok_and(|found| found.id.as_ref() == Some(&image.id)) {
                 *checked = Instant::now();
                 return Ok(image.clone());
             }
         }
-        let image = Arc::new(self.prepare(work, is_learning).await?);
+        let files = files_for(work, is_learning).await?;
+        let image = Arc::new(self.insist(|| self.prepare(name, &files)).await?.map_err(|why| unusable(work, &why))?);
         image.has_worked.store(
             slot.as_ref().is_some_and(|(earlier, _)| earlier.id == image.id && earlier.has_worked.load(Relaxed)),
             Relaxed,
@@ -110,34 +125,32 @@ impl Engine {
     }
 
     pub(crate) async fn start(&self, image: &Image, work: &Work, run: &RunId) -> Result<Sandbox, SandboxError> {
-        let mut attempts = 0;
-        loop {
-            attempts += 1;
-            let error = match self.launch(image, work, run).await {
-                Ok(sandbox) => {
-                    image.has_worked.store(true, Relaxed);
-                    return Ok(sandbox);
-                }
-                Err(SandboxError::Lost(error)) => error,
-                Err(other) => return Err(other),
-            };
-            if image.has_worked.load(Relaxed) || attempts == 3 {
+        let started = Instant::now();
+        match self.insist(|| self.launch(image, &work.sandbox, run)).await? {
+            Ok(sandbox) => {
+                metrics::SANDBOX_START.with_label_values(&[""; 0]).observe(started.elapsed().as_secs_f64());
+                image.has_worked.store(true, Relaxed);
+                self.recoveries.store(0, Relaxed);
+                Ok(sandbox)
+            }
+            Err(why) => {
                 image.is_spoilt.store(true, Relaxed);
-                return Err(match image.has_worked.load(Relaxed) {
-                    true => SandboxError::Lost(error),
-                    false => SandboxError::Unusable(format!("No sandbox starts from {}: {error}", work.sandbox.image)),
-                });
+                Err(if image.has_worked.load(Relaxed) { SandboxError::Lost(why) } else { unusable(work, &why) })
             }
         }
     }
 
-    async fn launch(&self, image: &Image, work: &Work, run: &RunId) -> Result<Sandbox, SandboxError> {
-        let started = Instant::now();
+    pub(super) async fn launch(
+        &self,
+        image: &Image,
+        caps: &muster_proto::sandbox::Sandbox,
+        run: &RunId,
+    ) -> Result<Sandbox, SandboxError> {
         let mut labels = self.labels();
         labels.insert("muster.run".into(), run.to_string());
         let created = self
             .docker
-            .create_container(None, container::sandbox(image, &work.sandbox, self.cpus, labels))
+            .create_container(None, container::sandbox(image, caps, self.cpus, labels))
             .await
             .map_err(lost)?;
         let launch = async {
@@ -156,9 +169,8 @@ impl Engine {
             Ok(sandbox)
         };
         let launched = launch.await;
-        match &launched {
-            Ok(_) => metrics::SANDBOX_START.with_label_values(&[""; 0]).observe(started.elapsed().as_secs_f64()),
-            Err(_) => self.remove(&created.id).await,
+        if launched.is_err() {
+            self.remove(&created.id).await;
         }
         launched
     }
@@ -233,9 +245,17 @@ fn filters(by: &[(&str, &str)]) -> Option<HashMap<String, Vec<String>>> {
     Some(by.iter().map(|(key, value)| (key.to_string(), vec![value.to_string()])).collect())
 }
 
-async fn answered<T>(request: impl Future<Output = Result<T, bollard::errors::Error>>) -> Result<T, SandboxError> {
-    match tokio::time::timeout(Duration::from_secs(20), request).await {
+fn unusable(work: &Work, why: &str) -> SandboxError {
+    SandboxError::Unusable(format!("No sandbox starts from {}: {why}", work.sandbox.image))
+}
+
+/// Asks a second time, since one connection may be dropped.
+pub(super) async fn answered<T, F: Future<Output = Result<T, bollard::errors::Error>>>(
+    limit: Duration,
+    request: impl Fn() -> F,
+) -> Result<T, SandboxError> {
+    match tokio::time::timeout(limit, request().or_else(|_| request())).await {
         Ok(answer) => answer.map_err(|error| SandboxError::NoDocker(error.to_string())),
-        Err(_) => Err(SandboxError::NoDocker("no answer in 20 s".into())),
+        Err(_) => Err(SandboxError::NoDocker(format!("no answer in {} s", limit.as_secs()))),
     }
 }

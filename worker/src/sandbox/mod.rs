@@ -4,7 +4,9 @@
 mod check;
 mod container;
 mod engine;
+mod health;
 mod image;
+mod pull;
 mod scanners;
 
 use std::{pin::Pin, sync::Arc, time::Duration};
@@ -20,6 +22,7 @@ use muster_proto::{
     text::{gap, shorten},
     units::{Blob, Span},
 };
+use rustix::io::Errno;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     task::JoinSet,
@@ -44,6 +47,9 @@ const ARCHIVE_CHUNK: usize = 1 << 18;
 pub enum SandboxError {
     #[error("Docker does not answer ({0}). Start it, or set DOCKER_HOST")]
     NoDocker(String),
+    /// Docker starts no sandbox, whatever its image.
+    #[error("{0}")]
+    Sick(String),
     /// No sandbox with this image and these settings can work.
     #[error("{0}")]
     Unusable(String),
@@ -261,6 +267,12 @@ impl Sandbox {
         let ran = match self.ask(Request::Run { env, command, timeout_ms, head, tail }, pass).await? {
             Ok(Answer::Ran(ran)) if ran.head.len() <= head && ran.tail.len() <= tail => ran,
             Ok(_) => return Err(lost("the executor answered out of turn")),
+            Err(why) if why.ends_with(&format!("(os error {})", Errno::NOEXEC.raw_os_error())) => {
+                return Err(SandboxError::Unusable(format!(
+                    "The image {} is for another architecture: {why}",
+                    caps.image
+                )));
+            }
             Err(why) => return Ok(Output::not_run(why)),
         };
         let middle = match (ran.skipped, ran.notable.as_str()) {

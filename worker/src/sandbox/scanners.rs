@@ -27,6 +27,10 @@ impl Scanners {
         }
     }
 
+    pub async fn clear(&self) {
+        self.0.lock().await.clear();
+    }
+
     pub async fn expire(&self) {
         self.0.lock().await.retain(|(.., since)| since.elapsed() < KEPT_IDLE);
     }
