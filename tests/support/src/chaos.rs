@@ -1,6 +1,10 @@
-//! A campaign on three workers, while everything that it runs on is killed, frozen and cut off.
+//! A campaign on three workers, while everything that it runs on is killed, frozen, cut off or refuses to work.
 
 use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+    },
     thread::sleep,
     time::{Duration, Instant},
 };
@@ -9,7 +13,8 @@ use fastrand::Rng;
 use serde_json::json;
 
 use crate::{
-    Fleet, Model, Process, Project, Reply,
+    Answer, Call, Fleet, Model, Process, Project, Reply,
+    docker::Docker,
     fleet::{Nats, http},
     process::Signal,
     project::short_name,
@@ -38,6 +43,11 @@ enum Fault {
     Nats,
     CutLink,
     RemoveSandboxes,
+    RefuseContainers,
+    RestartDocker,
+    ProviderOutage,
+    /// Every process stands still at once, as on a laptop that sleeps.
+    FreezeAll,
 }
 
 struct Victim {
@@ -46,18 +56,28 @@ struct Victim {
     ports: [u16; 2],
     /// Between the last worker and NATS.
     links: Vec<Link>,
+    /// Between each worker and Docker.
+    dockers: [Docker; 3],
+    provider_is_down: Arc<AtomicBool>,
     lost_a_node: bool,
 }
 
 pub fn run(plan: Plan) {
     let mut rng = Rng::with_seed(plan.seed);
-    let model = Model::start(|call| {
+    let (provider_is_down, replies) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicUsize::new(0)));
+    let (is_down, count) = (provider_is_down.clone(), replies.clone());
+    let replies = || replies.load(Relaxed);
+    let model = Model::start(move |call| {
+        if is_down.load(Relaxed) {
+            return Answer::error(503, json!({"message": "overloaded"}));
+        }
+        count.fetch_add(1, Relaxed);
         let reply = if call.step + 1 < CALLS_A_TASK {
             Reply::shell(&format!("echo {} {} >> a", call.repo, call.step))
         } else {
             Reply::done()
         };
-        Reply { delay: Duration::from_millis(300), ..reply }
+        Reply { delay: Duration::from_millis(300), ..reply }.into()
     });
     let cap = plan.tasks as u64 * 6000 + plan.rounds as u64 * 150_000 + 200_000;
     let project = Project::numbered(plan.tasks);
@@ -66,34 +86,36 @@ pub fn run(plan: Plan) {
     project.campaign(
         json!({"instruction": "Append.", "verify": "test $(wc -l < a) = 3", "budget": {"campaign_tokens": cap}}),
     );
-    let mut victim = Victim::start(project, plan.cluster);
+    let mut victim = Victim::start(project, plan.cluster, provider_is_down);
     let mut client = victim.fleet.project.start("run campaign.yaml");
 
     use Fault::*;
-    let mut faults = [KillWorker, FreezeWorker, KillCoordinator, FreezeCoordinator, Nats, CutLink, RemoveSandboxes]
-        .repeat(plan.rounds);
+    let of_the_fleet = [KillWorker, FreezeWorker, KillCoordinator, FreezeCoordinator, Nats, CutLink, FreezeAll];
+    let around_it = [RemoveSandboxes, RefuseContainers, RestartDocker, ProviderOutage];
+    let mut faults = [&of_the_fleet[..], &around_it].concat().repeat(plan.rounds);
     rng.shuffle(&mut faults);
-    let began = Instant::now();
+    let (began, mut struck) = (Instant::now(), Vec::new());
     for (index, fault) in faults.iter().enumerate() {
         let due = plan.tasks * CALLS_A_TASK * (index + 1) / (faults.len() + 2);
-        let since = model.count();
-        wait_until("the campaign gets further", || model.count() >= due.max(since + 6).min(plan.tasks * CALLS_A_TASK));
+        let since = replies();
+        wait_until("the campaign gets further", || replies() >= due.max(since + 6).min(plan.tasks * CALLS_A_TASK));
         assert!(client.is_running(), "the campaign ended before {fault:?}");
-        println!("{:>4} s, {:>4} calls: {fault:?}", began.elapsed().as_secs(), model.count());
-        victim.strike(*fault, &mut rng, &|| model.count() + 60 > plan.tasks * CALLS_A_TASK);
+        struck.push(Instant::now());
+        println!("{:>4} s, {:>4} calls: {fault:?}", began.elapsed().as_secs(), replies());
+        victim.strike(*fault, &mut rng, &|| replies() + 60 > plan.tasks * CALLS_A_TASK);
     }
     let mut calls = 0;
     while client.is_running() {
-        wait_until("the campaign gets further", || !client.is_running() || model.count() > calls);
-        calls = model.count();
+        wait_until("the campaign gets further", || !client.is_running() || replies() > calls);
+        calls = replies();
     }
     client.wait().exits(0);
-    audit(&victim.fleet.project, &model, plan, cap, faults.len());
+    audit(&victim.fleet.project, &model, plan, cap, &struck);
     println!("{plan:?}: {} s", began.elapsed().as_secs());
 }
 
 impl Victim {
-    fn start(project: Project, cluster: bool) -> Self {
+    fn start(project: Project, cluster: bool, provider_is_down: Arc<AtomicBool>) -> Self {
         let nats = if cluster { Nats::cluster(&project) } else { vec![Nats::start(&project, free_port(), "")] };
         let links = nats.iter().map(|node| Link::to(format!("127.0.0.1:{}", node.port))).collect();
         let mut fleet = Fleet::on(project, nats);
@@ -102,7 +124,8 @@ impl Victim {
             .project
             .env
             .insert("MUSTER_SERVER".into(), ports.map(|port| format!("http://127.0.0.1:{port}")).join(","));
-        let mut victim = Self { standby: fleet.new_coordinator(ports[1]), fleet, ports, links, lost_a_node: false };
+        let (standby, dockers) = (fleet.new_coordinator(ports[1]), [(); 3].map(|()| Docker::start()));
+        let mut victim = Self { standby, fleet, ports, links, dockers, provider_is_down, lost_a_node: false };
         victim.fleet.workers = (0..3).map(|index| victim.worker(index)).collect();
         victim
     }
@@ -110,7 +133,8 @@ impl Victim {
     fn worker(&self, index: usize) -> Process {
         let linked: Vec<_> = self.links.iter().map(|link| format!("nats://{}", link.server.address)).collect();
         let urls = if index == 2 { linked.join(",") } else { self.fleet.nats_urls() };
-        self.fleet.project.start(&format!("worker --slots 3 --nats {urls}"))
+        let mut command = self.fleet.project.command(&format!("worker --slots 3 --nats {urls}"));
+        Process::start(command.env("DOCKER_HOST", self.dockers[index].host()))
     }
 
     fn leader(&self) -> usize {
@@ -130,18 +154,39 @@ impl Victim {
             let end = Instant::now() + Duration::from_secs(seconds);
             wait_until("the fault is over", || Instant::now() > end || nearly_over());
         };
-        let freeze = |process: &Process, seconds| {
-            process.signal(Signal::STOP);
+        let freeze = |processes: &[&Process], seconds| {
+            processes.iter().for_each(|process| process.signal(Signal::STOP));
             last(seconds);
-            process.signal(Signal::CONT);
+            processes.iter().for_each(|process| process.signal(Signal::CONT));
         };
         match fault {
             Fault::KillWorker => {
                 self.fleet.workers[worker].kill();
                 self.fleet.workers[worker] = self.worker(worker);
             }
-            Fault::FreezeWorker => freeze(&self.fleet.workers[worker], 18),
-            Fault::FreezeCoordinator => freeze([&self.fleet.coordinator, &self.standby][self.leader()], 7),
+            Fault::FreezeWorker => freeze(&[&self.fleet.workers[worker]], 18),
+            Fault::FreezeCoordinator => freeze(&[[&self.fleet.coordinator, &self.standby][self.leader()]], 7),
+            Fault::FreezeAll => {
+                let nats =
+                    self.fleet.nats.iter_mut().filter_map(|node| node.process.is_running().then_some(&node.process));
+                let all = nats.chain(&self.fleet.workers).chain([&self.fleet.coordinator, &self.standby]);
+                freeze(&all.collect::<Vec<_>>(), 18);
+            }
+            Fault::RefuseContainers => {
+                self.dockers[worker].refuse("/containers/create");
+                last(8);
+                self.dockers[worker].mend();
+            }
+            Fault::RestartDocker => {
+                self.dockers.iter().for_each(Docker::stop);
+                sleep(Duration::from_secs(rng.u64(1..4)));
+                self.dockers.iter().for_each(Docker::mend);
+            }
+            Fault::ProviderOutage => {
+                self.provider_is_down.store(true, Relaxed);
+                last(8);
+                self.provider_is_down.store(false, Relaxed);
+            }
             Fault::KillCoordinator => {
                 let leader = self.leader();
                 [&mut self.fleet.coordinator, &mut self.standby][leader].kill();
@@ -174,6 +219,11 @@ impl Victim {
     }
 }
 
+/// The calls that were paid for.
+fn answered(model: &Model) -> Vec<Call> {
+    model.calls().into_iter().filter(|call| call.billed != (0, 0)).collect()
+}
+
 /// The line of its log, from the time on, in which it last named the journal's leader.
 fn last_election(node: &Nats) -> Option<String> {
     let log = node.process.stderr();
@@ -181,8 +231,9 @@ fn last_election(node: &Nats) -> Option<String> {
     Some(line.split_once(' ')?.1.to_owned())
 }
 
-fn audit(project: &Project, model: &Model, plan: Plan, cap: u64, faults: usize) {
-    let (tasks, calls) = (project.tasks(), model.calls());
+fn audit(project: &Project, model: &Model, plan: Plan, cap: u64, struck: &[Instant]) {
+    let faults = struck.len();
+    let (tasks, calls) = (project.tasks(), answered(model));
     assert_eq!(project.summary()["campaign"]["counts"], json!({"success": plan.tasks}));
     let (mut resumed, mut repeated) = (0, 0);
     for task in &tasks {
@@ -199,6 +250,11 @@ fn audit(project: &Project, model: &Model, plan: Plan, cap: u64, faults: usize) 
         let (takeovers, extra) =
             (count("claimed") - 1, calls.iter().filter(|call| call.repo == name).count() - CALLS_A_TASK);
         assert!(extra <= takeovers && takeovers <= faults, "{name}: {extra} calls repeated in {takeovers} takeovers");
+        let times: Vec<Instant> = calls.iter().filter(|call| call.repo == name).map(|call| call.at).collect();
+        // A fault costs a call that was out when it struck, or that was made before the next one.
+        let first = struck.iter().rposition(|at| *at < times[0]).unwrap_or(0);
+        let met = struck[first..].iter().filter(|at| **at < times[times.len() - 1]).count();
+        assert!(extra <= met, "{name}: {extra} calls repeated for {met} faults");
         (resumed, repeated) = (resumed + takeovers, repeated + extra);
     }
     let (billed, recorded) =
