@@ -100,6 +100,9 @@ pub enum Command {
         /// Words for the agent, in these tasks and in all that start later
         #[arg(long, value_name = "TEXT")]
         hint: Option<String>,
+        /// Start from nothing: without these tasks' earlier patches, notes and answers, or the campaign's hints
+        #[arg(long)]
+        forget: bool,
         #[command(flatten)]
         watch: Watch,
     },
@@ -179,6 +182,9 @@ pub struct Run {
     /// A configured model, or provider/name. Repeat it for a ladder from cheap to strong
     #[arg(long)]
     pub model: Vec<String>,
+    /// Do not ask before an edit discards successes
+    #[arg(long, short)]
+    pub yes: bool,
     #[command(flatten)]
     pub watch: Watch,
 }

@@ -3,9 +3,11 @@
 mod api;
 mod apply;
 mod args;
+mod asked;
 mod compare;
 mod control;
 mod doctor;
+mod edit;
 mod export;
 mod findings;
 mod init;
@@ -99,9 +101,10 @@ async fn dispatch(global: &Global, command: Command) -> Result<Exit> {
         Command::Init { profiles } => init::init(global, profiles),
         Command::Doctor { file, model } => doctor::doctor(global, file.as_deref(), &model).await,
         Command::Run(run) => run::run(global, run).await,
-        Command::Retry { campaign, which, latest, patch, hint, watch } => {
+        Command::Retry { campaign, which, latest, patch, hint, forget, watch } => {
             let patch = patch.map(|path| input::read_bounded(&path).map(Blob)).transpose()?;
-            run::act(global, campaign, "retry", Selection { latest, patch, hint, ..which.selection() }, watch).await
+            run::act(global, campaign, "retry", Selection { latest, patch, hint, forget, ..which.selection() }, watch)
+                .await
         }
         Command::Approve { campaign, tasks, refuse, answer, watch } => {
             run::act(global, campaign, "approve", Approval { tasks, refuse, answer }, watch).await

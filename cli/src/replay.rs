@@ -11,6 +11,7 @@ use muster_proto::{
     api::{EVENTS, PATCH, Submitted},
     event::{Event, Reply},
     ids::{Name, RunId},
+    learn::MadeBy,
     repo::{Entry, Repo},
     spec::Spec,
     status::{Reason, Status},
@@ -23,6 +24,7 @@ use crate::{
     Exit,
     api::{Api, records},
     args::{Global, Replay},
+    asked::Asked,
     export::{self, METADATA, SPEC},
     input,
     output::{self, note, say},
@@ -38,6 +40,7 @@ struct Recorded {
     reason: Option<Reason>,
     base_commit: Option<String>,
     reused_from: Option<RunId>,
+    made_by: Option<MadeBy>,
     #[serde(skip)]
     replies: Vec<Reply>,
     /// Each tool result, with its step.
@@ -55,7 +58,11 @@ pub async fn replay(
     let from = from.unwrap_or_else(|| export::usual_folder(&campaign));
     let mut recorded = read(&from)?;
     recorded.retain(|_, run| {
-        run.reused_from.is_none()
+        // A run that only verified an earlier patch again has none of the replies that made it.
+        let has_replies =
+            !(run.replies.is_empty() && matches!(run.made_by, Some(MadeBy::Agent | MadeBy::RecipeAndAgent)));
+        has_replies
+            && run.reused_from.is_none()
             && run.base_commit.is_some()
             && (tasks.is_empty() || tasks.iter().any(|name| run.source.answers_to(name)))
     });
@@ -83,7 +90,7 @@ pub async fn replay(
             api.delete(&name).await?;
         }
         ensure!(api.campaign(&name).await.is_err(), "there is a campaign `{name}` that is no replay");
-        api.post::<Submitted>("/v1/campaigns", &spec).await.map(drop)
+        api.post::<Submitted>("/v1/campaigns", &spec).await.map(|submitted| Asked::of(&submitted, &spec))
     };
     let out = watch.out.get_or_insert_with(|| export::usual_folder(&name)).clone();
     run::start_and_follow(global, &Session::plain(global)?, &name, &watch, submit, |_, _| Ok(())).await?;

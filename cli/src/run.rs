@@ -24,6 +24,8 @@ use crate::{
     Exit,
     api::Api,
     args::{Global, Run, Watch},
+    asked::Asked,
+    edit,
     export::Results,
     input::{self, Source},
     output::{self, note},
@@ -36,7 +38,7 @@ use crate::{
 /// How long a local run waits for Docker or the disk to be mended.
 const LONGEST_FAULT: Duration = Duration::from_secs(3600);
 
-pub async fn run(global: &Global, Run { file, repos, limit, model, watch }: Run) -> Result<Exit> {
+pub async fn run(global: &Global, Run { file, repos, limit, model, yes, watch }: Run) -> Result<Exit> {
     let (mut spec, source) = input::spec::load(&file, &model)?;
     let partial = !repos.is_empty() || limit.is_some();
     let narrow =
@@ -46,6 +48,7 @@ pub async fn run(global: &Global, Run { file, repos, limit, model, watch }: Run)
         narrow(&mut spec)?;
     }
     let session = session_for_spec(global, &spec, &source).await?;
+    let is_confirmed = std::cell::Cell::new(false);
     let submit = async |api: &Api| {
         let located = |error| source.locate(error);
         let mut spec = spec.clone();
@@ -53,9 +56,13 @@ pub async fn run(global: &Global, Run { file, repos, limit, model, watch }: Run)
             publishing::discover(api, &mut spec).await.map_err(located)?;
             narrow(&mut spec)?;
         }
-        let submitted = api.post(&format!("/v1/campaigns?partial={partial}"), &spec).await;
-        introduce(&submitted.map_err(located)?, partial);
-        Ok(())
+        if !yes && !is_confirmed.replace(true) {
+            edit::confirm(api, &spec).await.map_err(located)?;
+        }
+        let submitted: Submitted =
+            api.post(&format!("/v1/campaigns?partial={partial}"), &spec).await.map_err(located)?;
+        introduce(&submitted, partial);
+        Ok(Asked::of(&submitted, &spec))
     };
     let finish = |results: &Results, summary: Summary| {
         results.write_spec(&spec)?;
@@ -86,19 +93,24 @@ pub async fn act(global: &Global, name: Name, verb: &str, body: impl Serialize, 
             done.set(true);
             note(format!("{name}: {} will go on", counted(tasks, "task")));
             if tasks == 0 || !api.is_local() {
-                return Ok(());
+                return Ok(api.campaign(&name).await?.into());
             }
         }
-        api.resume(&name).await.map(drop)
+        api.resume(&name).await.map(Asked::from)
     };
     go_on(global, &name, &watch, start).await
 }
 
 pub async fn resume(global: &Global, name: Name, watch: Watch) -> Result<Exit> {
-    go_on(global, &name, &watch, async |api| api.resume(&name).await.map(drop)).await
+    go_on(global, &name, &watch, async |api| api.resume(&name).await.map(Asked::from)).await
 }
 
-async fn go_on(global: &Global, name: &Name, watch: &Watch, start: impl AsyncFn(&Api) -> Result<()>) -> Result<Exit> {
+async fn go_on(
+    global: &Global,
+    name: &Name,
+    watch: &Watch,
+    start: impl AsyncFn(&Api) -> Result<Asked>,
+) -> Result<Exit> {
     let session = session_for_campaign(global, name).await?;
     let finish = |results: &Results, summary: Summary| report_work(global, results, &summary);
     Ok(start_and_follow(global, &session, name, watch, start, finish).await?.unwrap_or(Exit::Good))
@@ -109,7 +121,7 @@ pub async fn export(global: &Global, name: Name, out: Option<PathBuf>) -> Result
         // A mistyped name gets no folder.
         api.campaign(&name).await?;
         let results = Results::open(out.clone(), &name)?;
-        report(global, &results, &conclude(api, &name, &results).await?)
+        report(global, &results, &conclude(api, &name, &results, None).await?)
     })
     .await
 }
@@ -135,7 +147,10 @@ fn check_keys<'a>(config: &Config, models: impl IntoIterator<Item = &'a String>)
     Ok(())
 }
 
-fn introduce(Submitted { campaign, restarted, kept, set_aside, set_aside_open, .. }: &Submitted, partial: bool) {
+fn introduce(
+    Submitted { campaign, restarted, verified_again, kept, set_aside, set_aside_open, .. }: &Submitted,
+    partial: bool,
+) {
     let (name, tasks) = (&campaign.name, counted(campaign.tasks, "task"));
     match campaign.models.join(", then ").as_str() {
         "" => note(format!("{name}: {tasks}, by script alone")),
@@ -143,6 +158,9 @@ fn introduce(Submitted { campaign, restarted, kept, set_aside, set_aside_open, .
     }
     if *restarted > 0 {
         note(format!("The spec has changed. Tasks that start again: {restarted}."));
+    }
+    if *verified_again > 0 {
+        note(edit::verified_again(*verified_again));
     }
     if *kept > 0 {
         note(format!("Results that stand: {kept}."));
@@ -165,7 +183,7 @@ pub async fn start_and_follow<T>(
     session: &Session,
     name: &Name,
     watch: &Watch,
-    start: impl AsyncFn(&Api) -> Result<()>,
+    start: impl AsyncFn(&Api) -> Result<Asked>,
     finish: impl Fn(&Results, Summary) -> Result<T>,
 ) -> Result<Option<T>> {
     if watch.detach {
@@ -179,16 +197,16 @@ pub async fn start_and_follow<T>(
     let results = Results::open(watch.out.clone(), name)?;
     let stop = signals::stop_token()?;
     let command = async |api: &Api| {
-        start(api).await?;
+        let asked = start(api).await?;
         crate::reviewing::announce(api, name);
-        follow(api, name, &results, &stop).await?;
+        follow(api, name, &asked, &results, &stop).await?;
         publishing::settle(api, name, &stop).await?;
-        finish(&results, conclude(api, name, &results).await?)
+        finish(&results, conclude(api, name, &results, Some(&asked)).await?)
     };
     session.run(Some(watch.pools), command).await.map(Some)
 }
 
-async fn follow(api: &Api, name: &Name, results: &Results, stop: &CancellationToken) -> Result<()> {
+async fn follow(api: &Api, name: &Name, asked: &Asked, results: &Results, stop: &CancellationToken) -> Result<()> {
     let (mut progress, mut sound_at) = (Progress::new(), Instant::now());
     let (mut from, mut stopping) = (Following { after: 0, wait_ms: 0 }, false);
     let path = format!("/v1/campaigns/{name}/events");
@@ -207,6 +225,7 @@ async fn follow(api: &Api, name: &Name, results: &Results, stop: &CancellationTo
                 api.get(&path, &from).await?
             }
         };
+        asked.check_spec(&events.campaign)?;
         progress.show(&events);
         results.write_runs(api, events.tasks.iter().filter(|task| task.status.is_end())).await?;
         match events.workers.iter().find_map(|worker| worker.fault.as_ref()).filter(|_| api.is_local()) {
@@ -228,8 +247,9 @@ pub struct Summary {
     json: serde_json::Value,
 }
 
-async fn conclude(api: &Api, name: &Name, results: &Results) -> Result<Summary> {
-    let (campaign, tasks) = (api.campaign(name).await?, api.tasks(name).await?);
+async fn conclude(api: &Api, name: &Name, results: &Results, asked: Option<&Asked>) -> Result<Summary> {
+    let (tasks, campaign) = (api.tasks(name).await?, api.campaign(name).await?);
+    asked.map_or(Ok(()), |asked| asked.check(&campaign, &tasks))?;
     recipes::export(api, &campaign, results.folder()).await?;
     let workers = api.workers().await?;
     Ok(Summary { json: results.finish(api, &campaign, &tasks).await?, campaign, tasks, workers })

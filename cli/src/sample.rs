@@ -16,6 +16,7 @@ use muster_proto::{
 use crate::{
     api::Api,
     args::{Global, Watch},
+    asked::Asked,
     input::{self, Source},
     output::note,
     run::{self, Summary},
@@ -47,9 +48,9 @@ pub async fn run(global: &Global, spec: &mut Spec, source: &Source, drawn: &[Rep
         let is_under_way = before.is_some_and(|it| it.pull_requests.is_some() || it.state == State::Running);
         ensure!(!is_under_way, "`{}` is running or has pull requests, so it is {PAST}", spec.name);
         let submitted = api.post::<Submitted>("/v1/campaigns?partial=true&fresh=true", spec).await;
-        submitted.map_err(|error| source.locate(error))?;
+        let submitted = submitted.map_err(|error| source.locate(error))?;
         note(format!("{}: a sample of {}", spec.name, counted(drawn.len(), "task")));
-        Ok(())
+        Ok(Asked::of(&submitted, spec))
     };
     let session = run::session_for_spec(global, spec, source).await?;
     let ended = run::start_and_follow(global, &session, &spec.name, watch, submit, |_, summary| Ok(summary)).await?;

@@ -1,6 +1,6 @@
-//! Submitting a spec: which tasks are new, which stand, and which start again.
+//! Submitting a spec, and starting a task again.
 
-use std::{collections::HashSet, sync::Arc};
+use std::collections::HashSet;
 
 use jiff::Timestamp;
 use muster_proto::{
@@ -12,7 +12,7 @@ use muster_proto::{
 
 use crate::{
     core::{Core, Refusal},
-    ledger::Bill,
+    edits::{Effect, Revision},
     policy::Admitted,
     state::{Campaign, Place, Rollout, Task, TaskKey},
 };
@@ -58,56 +58,48 @@ impl Core {
             (spec.learn, spec.waves) = (old.learn.clone(), old.waves.clone());
         }
         let was_running = old.is_some_and(|old| old.pause.is_none());
-        if old.is_some_and(|old| old.models != spec.models) {
-            // Their workers would go on calling the old model at the new one's price.
-            self.park_runs(|run| run.task.0 == *name);
-        }
-        let campaign = revise(self.state.campaigns.get(name), &spec, others, self.now.wall);
-        self.state.campaigns.insert(name.clone(), campaign.clone());
-        if new_work {
-            self.state.works.insert(name.clone(), Arc::new(spec.work));
-        }
+        self.store_campaign(name, &spec, others);
 
-        let (mut added, mut restarted, mut kept) = (0, 0, 0);
+        let revision = Revision::new(&spec.fingerprints, &spec.models, spec.fresh);
+        let (mut added, mut restarted, mut verified_again, mut kept) = (0, 0, 0, 0);
         let keys: Vec<TaskKey> = spec.repos.iter().map(|(id, repo)| self.key_for(name, id, repo)).collect();
         for ((key, (_, repo)), after) in keys.iter().zip(spec.repos).zip(spec.after) {
             let task = &self.state.tasks[key];
-            if task.fingerprint != campaign.fingerprint_for(task.profile, &repo) {
-                added += usize::from(task.fingerprint.is_empty());
-                restarted += usize::from(task.run.is_some());
-                // Another spec is another piece of work, and starts from the ref as it is now.
-                self.restart(key, Base::Latest);
-                self.change_task(key, |task| {
-                    (task.spent, task.seconds, task.retried) = (Bill::default(), 0.0, spec.fresh);
-                });
-            } else if task.end.is_some() {
-                kept += 1;
+            added += usize::from(task.inputs.is_none() && task.format_1_fingerprint.is_none());
+            let (has_begun, has_ended) = (task.run.is_some(), task.end.is_some());
+            match self.revise(key, &revision, repo) {
+                Effect::Stands => kept += usize::from(has_ended),
+                Effect::Resumes => {}
+                Effect::VerifiesAgain => verified_again += 1,
+                Effect::Retries | Effect::StartsOver => restarted += usize::from(has_begun),
             }
-            self.list(key, repo, after.into_iter().map(|place| keys[place].1).collect());
+            self.list(key, after.into_iter().map(|place| keys[place].1).collect());
         }
         let listed: HashSet<u32> = keys.iter().map(|key| key.1).collect();
-        let is_current = |task: &Task| task.fingerprint == campaign.fingerprint_for(task.profile, &task.repo);
-        let stays = |task: &Task| match others {
-            Others::Drop => false,
-            Others::KeepResults => (was_running || task.end.is_some()) && is_current(task),
-            Others::Keep => true,
-        };
-        let dropped = self.state.tasks_of(name).filter(|(key, task)| !listed.contains(&key.1) && !stays(task));
+        let unlisted = self.state.tasks_of(name).filter(|(key, _)| others != Others::Keep && !listed.contains(&key.1));
         let (mut set_aside, mut set_aside_open) = (0, 0);
-        for key in dropped.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
+        for key in unlisted.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
+            let task = &self.state.tasks[&key];
+            let is_current = others == Others::KeepResults
+                && self.effect(&key, &revision, task.profile, &task.repo) == Effect::Stands;
+            if is_current && (was_running || task.end.is_some()) {
+                continue;
+            }
             // The campaign's own view counts the unfinished tasks of this spec.
-            if others == Others::Drop || !is_current(&self.state.tasks[&key]) {
+            if !is_current {
                 set_aside += 1;
                 set_aside_open += usize::from(self.has_open_request(&key));
             }
             self.unlist(&key);
         }
-
         if new_work || new_budget || added > 0 {
             self.record(name, by, format!("submitted {} under spec {}", self.describe(&keys), &spec.fingerprint[..8]));
         }
         if others != Others::Keep {
             self.resume(name, by)?;
+        }
+        if new_work {
+            self.interrupt_distilling(name);
         }
         self.review_distilling(name);
         if !only_adds {
@@ -120,7 +112,34 @@ impl Core {
             // Only now, since resuming accepts the old spec's baselines.
             self.change_campaign(name, |campaign| campaign.baselines_accepted = false);
         }
-        Ok(Submitted { campaign: self.campaign_view(name)?, added, restarted, kept, set_aside, set_aside_open })
+        Ok(Submitted {
+            campaign: self.campaign_view(name)?,
+            added,
+            restarted,
+            verified_again,
+            kept,
+            set_aside,
+            set_aside_open,
+        })
+    }
+
+    fn store_campaign(&mut self, name: &Name, spec: &Admitted, others: Others) {
+        let (old, before) = (
+            self.state.campaigns.get(name).cloned(),
+            self.fingerprints.insert(name.clone(), spec.fingerprints.clone()),
+        );
+        if old.as_ref().is_some_and(|old| old.models != spec.models) {
+            // Their workers would go on calling the old model at the new one's price.
+            self.park_runs(|run| run.task.0 == *name);
+        }
+        let makes_the_same = before.as_ref().is_some_and(|before| before.makes_the_same(&spec.fingerprints));
+        self.state.campaigns.insert(name.clone(), revised(old.as_ref(), spec, others, makes_the_same, self.now.wall));
+        if self.state.works.get(name) != Some(&spec.fingerprints.work) {
+            self.state.works.insert(name.clone(), spec.fingerprints.work.clone());
+        }
+        if let Some((old, before)) = old.filter(|old| old.fingerprint != spec.fingerprint).zip(before) {
+            self.follow_lists(name, (&before.work, &old.models), (&spec.fingerprints.work, &spec.models));
+        }
     }
 
     fn key_for(&mut self, name: &Name, id: &TaskId, repo: &Repo) -> TaskKey {
@@ -128,41 +147,14 @@ impl Core {
             return key.clone();
         }
         let key = (name.clone(), self.state.all_tasks_of(name).next_back().map_or(0, |(key, _)| key.1 + 1));
-        let task = Task {
-            id: id.clone(),
-            repo: repo.clone(),
-            listed: false,
-            after: Vec::new(),
-            fingerprint: String::new(),
-            base_commit: None,
-            profile: None,
-            rung: 0,
-            retries: 0,
-            not_before: None,
-            retried: false,
-            start_patch: None,
-            redo: None,
-            made_before: None,
-            spent: Bill::default(),
-            seconds: 0.0,
-            run: None,
-            earlier_runs: Vec::new(),
-            started_at: None,
-            end: None,
-            revision: 0,
-        };
-        self.state.tasks.insert(key.clone(), task);
+        self.state.tasks.insert(key.clone(), Task::new(id.clone(), repo.clone()));
         self.keys.insert(id.clone(), key.clone());
         key
     }
 
-    fn list(&mut self, key: &TaskKey, repo: Repo, after: Vec<u32>) {
-        let task = &self.state.tasks[key];
-        let fingerprint = self.state.campaigns[&key.0].fingerprint_for(task.profile, &repo);
-        if !task.listed || task.repo != repo || task.after != after || task.fingerprint != fingerprint {
-            self.change_task(key, |task| {
-                (task.listed, task.repo, task.after, task.fingerprint) = (true, repo, after, fingerprint);
-            });
+    fn list(&mut self, key: &TaskKey, after: Vec<u32>) {
+        if !self.state.tasks[key].listed || self.state.tasks[key].after != after {
+            self.change_task(key, |task| (task.listed, task.after) = (true, after));
         }
     }
 
@@ -175,42 +167,56 @@ impl Core {
         }
     }
 
-    /// Drops a task's run or result, so that it starts from nothing.
+    /// Drops a task's run or result, so that it starts from nothing but what people have said of it.
     pub fn restart(&mut self, key: &TaskKey, base: Base) {
+        self.change_task(key, |task| (task.start_patch, task.redo, task.made_before) = (None, None, None));
+        self.retry_task(key, base);
+    }
+
+    /// Gives a task a new run. A patch that it was going on from stays its start.
+    pub fn retry_task(&mut self, key: &TaskKey, base: Base) {
         self.retire_run(key);
         self.learning.notes.remove(key);
         let task = &self.state.tasks[key];
-        let profile = task.profile.filter(|_| base == Base::Pinned);
-        let fingerprint = self.state.campaigns[&key.0].fingerprint_for(profile, &task.repo);
+        // Another commit may fit another profile. A kept patch stays under its own until a run finds that out.
+        let is_open = base == Base::Latest && !task.has_earlier_patch();
+        let inputs = if is_open { Some(self.fingerprints[&key.0].of(None, &task.repo)) } else { task.inputs };
         self.change_task(key, |task| {
             task.forget_run();
-            (task.rung, task.retries, task.not_before) = (0, 0, None);
-            (task.retried, task.start_patch, task.redo, task.made_before) = (false, None, None, None);
-            (task.profile, task.fingerprint) = (profile, fingerprint);
+            (task.rung, task.retries, task.not_before, task.inputs) = (0, 0, None, inputs);
+            task.retried = task.has_earlier_patch();
+            task.profile.take_if(|_| is_open);
             task.base_commit.take_if(|_| base == Base::Latest);
         });
     }
 
-    /// Starts a task again from the patch of its run `redo.from`; with `latest`, on its ref as it is now.
-    pub fn redo(&mut self, key: &TaskKey, redo: Redo, latest: bool) -> Result<(), Refusal> {
+    /// Starts a task again from the patch of its run `redo.from`.
+    pub fn go_on_from(&mut self, key: &TaskKey, redo: Redo, base: Base) {
+        self.change_task(key, |task| {
+            let made = task.end.as_ref().and_then(|end| end.outcome.made.clone());
+            (task.start_patch, task.redo, task.made_before) = (None, Some(redo), made.or(task.made_before.take()));
+        });
+        self.retry_task(key, base);
+    }
+
+    /// The same for a run that has something to tell the agent, or a base that has moved.
+    pub fn redo(&mut self, key: &TaskKey, redo: Redo, base: Base) -> Result<(), Refusal> {
         if redo.note.is_some() && !self.state.layers(key).has_agent() {
             return Err(Refusal::Conflict("the task has no `instruction`, so there is no agent to go back to".into()));
         }
-        let task = &self.state.tasks[key];
-        let made = task.end.as_ref().and_then(|end| end.outcome.made.clone()).or(task.made_before.clone());
-        self.restart(key, if latest { Base::Latest } else { Base::Pinned });
-        self.change_task(key, |task| (task.retried, task.redo, task.made_before) = (true, Some(redo), made));
+        self.go_on_from(key, redo, base);
         Ok(())
     }
 }
 
-/// The campaign under `spec`. Its hints and its rollout last as long as its work is the same.
-fn revise(old: Option<&Campaign>, spec: &Admitted, others: Others, now: Timestamp) -> Campaign {
+/// The campaign under `spec`. Its rollout lasts as long as it `makes_the_same` patches.
+fn revised(old: Option<&Campaign>, spec: &Admitted, others: Others, makes_the_same: bool, now: Timestamp) -> Campaign {
     let same_work = old.filter(|old| old.fingerprint == spec.fingerprint);
     let keeps_unverified = others != Others::Drop && same_work.is_some_and(|old| old.unverified);
+    let instruction = spec.fingerprints.work.instruction.as_deref().unwrap_or_default();
+    let hints = old.iter().flat_map(|old| &old.hints).filter(|hint| !instruction.contains(*hint));
     Campaign {
         fingerprint: spec.fingerprint.clone(),
-        profiles: spec.profiles.clone(),
         models: spec.models.clone(),
         budget: spec.budget.clone(),
         learn: spec.learn.clone(),
@@ -221,8 +227,8 @@ fn revise(old: Option<&Campaign>, spec: &Admitted, others: Others, now: Timestam
             Others::KeepResults => true,
             Others::Keep => old.is_some_and(|old| old.partial),
         },
-        hints: same_work.map(|old| old.hints.clone()).unwrap_or_default(),
-        rollout: match same_work {
+        hints: hints.cloned().collect(),
+        rollout: match old.filter(|_| makes_the_same) {
             Some(old) => Rollout { waits: old.rollout.waits && old.waves == spec.waves, ..old.rollout },
             None => Rollout::new(now),
         },

@@ -5,14 +5,17 @@ use std::collections::HashSet;
 use muster_proto::{
     api::{self, Act, Approval, Selection},
     ids::Name,
+    learn::Made,
     message::{Outcome, Verdict},
     spec::Invalid,
     status::{Cause, Failure, Pause, Reason, Status},
+    text::shorten,
 };
 
 use crate::{
     campaigns::Base,
     core::{Core, Mode, Refusal, day_of},
+    feedback::Feedback,
     state::{Place, Task, TaskKey},
 };
 
@@ -104,23 +107,41 @@ impl Core {
             )?;
             Invalid::unless((1..=1 << 20).contains(&patch.0.len()), "patch", "is empty, or over 1 MiB")?;
         }
+        if which.forget && !keys.is_empty() {
+            self.change_campaign(name, |campaign| campaign.hints.clear());
+        }
         if let Some(hint) = which.hint.as_ref().filter(|_| !keys.is_empty()) {
             self.add_hint(name, hint.trim())?;
         }
-        let is_as_before = !which.latest && which.patch.is_none() && which.hint.is_none();
-        for key in &keys {
-            if is_as_before && self.reopen(key) {
-                continue;
-            }
-            self.restart(key, if which.latest { Base::Latest } else { Base::Pinned });
-            self.change_task(key, |task| (task.retried, task.start_patch) = (true, which.patch.clone()));
-        }
+        keys.iter().for_each(|key| self.retry_one(key, which));
         if !keys.is_empty() {
             self.record(name, by, format!("retried {}", self.describe(&keys)));
             self.review_distilling(name);
             self.resume(name, by)?;
         }
         Ok(keys.len())
+    }
+
+    /// What was paid for is kept, unless a person asks for a good result to be made again.
+    fn retry_one(&mut self, key: &TaskKey, Selection { latest, patch, hint, forget, .. }: &Selection) {
+        let (task, base) = (&self.state.tasks[key], if *latest { Base::Latest } else { Base::Pinned });
+        let is_afresh = *forget || patch.is_some() || self.status(&key.0, task).is_good();
+        let has_paid_start = task.made_before.as_ref().is_some_and(Made::is_paid_for)
+            && task.redo.as_ref().is_some_and(|redo| !redo.is_rejected);
+        if !is_afresh && !latest && hint.is_none() && self.reopen(key) {
+            return;
+        }
+        if has_paid_start && !is_afresh {
+            self.retry_task(key, base)
+        } else {
+            self.restart(key, base)
+        }
+        self.change_task(key, |task| {
+            (task.retried, task.start_patch) = (true, patch.clone());
+            if *forget {
+                task.feedback = Feedback::default();
+            }
+        });
     }
 
     fn add_hint(&mut self, name: &Name, hint: &str) -> Result<(), Invalid> {
@@ -157,13 +178,20 @@ impl Core {
             let Some(run) = self.state.tasks[key].run.as_ref().and_then(|run| self.state.runs.get_mut(run)) else {
                 continue;
             };
+            let answered = run.block.as_ref().zip(answer.as_ref()).map(|(block, answer)| {
+                format!(
+                    "{}\n  A person {}: {answer}",
+                    shorten(&block.why, 1000),
+                    if refuse { "refused" } else { "answered" }
+                )
+            });
             run.verdict = run.block.take().map(|block| Verdict {
                 block: block.number,
                 approved: !refuse,
                 answer: answer.clone(),
                 by: by.into(),
             });
-            self.change_task(key, |_| {});
+            self.change_task(key, |task| task.feedback.answers.extend(answered));
         }
         if !keys.is_empty() {
             self.record(name, by, format!("{} {}", if refuse { "refused" } else { "approved" }, self.describe(&keys)));
@@ -245,6 +273,7 @@ impl Core {
             self.state.trash.insert(campaign.scope, self.now.wall);
         }
         self.state.works.remove(name);
+        self.fingerprints.remove(name);
         self.ledger.campaigns.remove(name);
         self.permit_turns.forget(name);
         self.slot_turns.forget(name);

@@ -16,6 +16,7 @@ use muster_proto::{
 };
 
 use crate::{
+    fingerprint::Fingerprints,
     gate::Gate,
     learn::Learning,
     ledger::{Caps, Ledger},
@@ -97,6 +98,7 @@ pub struct Core {
     pub reviews: Reviews,
     pub learning: Learning,
     pub keys: HashMap<TaskId, TaskKey>,
+    pub fingerprints: HashMap<Name, Arc<Fingerprints>>,
     pub workers: BTreeMap<String, (Worker, Duration)>,
     pub sightings: HashMap<RunId, Sighting>,
     pub gates: HashMap<String, Gate>,
@@ -121,7 +123,11 @@ impl Core {
         now: Now,
     ) -> Self {
         let gates = settings.config.models.iter().map(|(name, model)| (name.clone(), Gate::new(model.clone())));
+        let fingerprints = state.campaigns.iter().map(|(name, campaign)| {
+            (name.clone(), Arc::new(Fingerprints::new(state.works[name].clone(), &campaign.models)))
+        });
         let mut core = Self {
+            fingerprints: fingerprints.collect(),
             keys: state.tasks.iter().map(|(key, task)| (task.id.clone(), key.clone())).collect(),
             revision: state.tasks.values().map(|task| task.revision).max().unwrap_or(0),
             gates: gates.collect(),
@@ -145,6 +151,7 @@ impl Core {
             answers: Vec::new(),
             to_queue: Vec::new(),
         };
+        core.migrate();
         match core.settings.mode {
             Mode::Local => core.pause_interrupted(),
             Mode::Shared => core.recall_flights(),

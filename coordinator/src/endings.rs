@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use muster_proto::{
     ids::RunId,
+    learn::Made,
     message::{Earlier, Finish, Outcome},
     spec::Budget,
     status::Reason,
@@ -13,7 +14,7 @@ use crate::{
     core::Core,
     ledger::Bill,
     metrics,
-    state::{End, Place, Suspended, TaskKey},
+    state::{End, Place, Prior, Suspended, TaskKey},
 };
 
 /// So that one short outage does not use up every retry.
@@ -45,10 +46,20 @@ impl Core {
 
     /// A run that went on from an earlier patch was made as that one was, besides what it added.
     fn inherit(&self, key: &TaskKey, outcome: &mut Outcome) {
-        if let Some((made, before)) = outcome.made.as_mut().zip(self.state.tasks[key].made_before.as_ref()) {
-            (made.by_agent, made.recipes) = (made.by_agent || before.by_agent, before.recipes.clone());
-            outcome.reusable = false;
+        let task = &self.state.tasks[key];
+        outcome.reusable &= task.made_before.is_none() && task.feedback.is_empty();
+        let Some((made, before)) = outcome.made.as_mut().zip(task.made_before.as_ref()) else { return };
+        // A script that ran again, and made something else, left nothing of that patch.
+        if made.script.is_some() && task.redo.as_ref().is_some_and(|redo| redo.script.is_some()) {
+            return;
         }
+        *made = Made {
+            by_agent: made.by_agent || before.by_agent,
+            audited: made.audited,
+            model: made.model.take().or(before.model.clone()),
+            script: made.script.take().or(before.script.clone()),
+            ..before.clone()
+        };
     }
 
     /// Parks a run that has been paid for, to go on from its log. Returns false if its retries are used up.
@@ -100,7 +111,10 @@ impl Core {
             false => (self.retire_run(key), None),
         };
         self.ledger.add_to_forecast(&key.0, spent);
-        if outcome.reusable {
+        if reason.is_none() {
+            self.note_success(key, &run, &outcome);
+        }
+        if outcome.reusable && !self.was_rejected(key, &outcome.patch_digest) {
             let earlier = Earlier { scope: self.state.campaigns[&key.0].scope.clone(), run };
             self.state.verified.insert(outcome.fingerprint.clone(), earlier);
         }
@@ -113,6 +127,19 @@ impl Core {
         self.conclude(&key.0);
     }
 
+    fn note_success(&mut self, key: &TaskKey, run: &RunId, outcome: &Outcome) {
+        let task = &self.state.tasks[key];
+        let is_same =
+            |prior: &&Prior| prior.patch_digest == outcome.patch_digest && prior.base_commit == task.base_commit;
+        if let Some(before) = task.prior.as_ref().filter(is_same).map(|prior| prior.run.clone()) {
+            self.carry_over_request(key, &before, run);
+        }
+        self.change_task(key, |task| {
+            task.prior = None;
+            task.feedback.meet(run);
+        });
+    }
+
     /// Takes a run out of the schedule, and leaves its account open. Gives what it has spent.
     fn suspend(&mut self, key: &TaskKey, id: &RunId) -> (Bill, Option<Box<Suspended>>) {
         self.release(id, Place::Parked);
@@ -123,17 +150,18 @@ impl Core {
         (spent, self.state.runs.remove(id).map(|run| Box::new(Suspended { run, budget })))
     }
 
-    /// Lets the task's failed run go on from its log. Returns false if it cannot, or would only meet the same cap.
-    pub fn reopen(&mut self, key: &TaskKey) -> bool {
+    /// Returns true if the task's failed run can go on from its log, and would not just meet the same cap.
+    pub fn can_reopen(&self, key: &TaskKey) -> bool {
         let (task, budget) = (&self.state.tasks[key], &self.state.campaigns[&key.0].budget);
         let suspended = task.end.as_ref().and_then(|end| end.suspended.as_deref());
-        let (Some(id), Some(failure), Some(suspended)) = (task.run.clone(), task.failure(), suspended) else {
-            return false;
-        };
-        if !has_room(failure.reason, &suspended.budget, budget) {
-            return false;
-        }
-        let mut run = suspended.run.clone();
+        task.failure().zip(suspended).is_some_and(|(failure, it)| has_room(failure.reason, &it.budget, budget))
+    }
+
+    /// Lets such a run go on. Returns false if the task has none.
+    pub fn reopen(&mut self, key: &TaskKey) -> bool {
+        let task = &self.state.tasks[key];
+        let suspended = task.end.as_ref().and_then(|end| end.suspended.as_deref()).filter(|_| self.can_reopen(key));
+        let Some((id, mut run)) = task.run.clone().zip(suspended.map(|it| it.run.clone())) else { return false };
         run.resumptions.retries += 1;
         self.state.runs.insert(id, run);
         self.change_task(key, |task| (task.end, task.retries, task.not_before) = (None, 0, None));

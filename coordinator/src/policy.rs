@@ -1,6 +1,6 @@
 //! Holds a spec against the operator's config: what it may ask for, and what it gets by default.
 
-use std::{collections::HashMap, fmt::Display};
+use std::{collections::HashMap, fmt::Display, sync::Arc};
 
 use muster_proto::{
     config::{Config, Limits},
@@ -15,20 +15,19 @@ use muster_proto::{
     work::Work,
 };
 
-use crate::{Mode, Settings, after};
+use crate::{Mode, Settings, after, fingerprint::Fingerprints};
 
 /// A spec that may run.
 pub struct Admitted {
-    pub work: Work,
+    pub fingerprints: Arc<Fingerprints>,
+    /// Of the whole of the work, and the models.
     pub fingerprint: String,
-    /// The fingerprint under each profile, and then under none.
-    pub profiles: Vec<String>,
     /// Whether some task has no checks.
     pub unverified: bool,
     pub pull_request: Option<PullRequest>,
     pub learn: Option<Learn>,
     pub waves: Option<Waves>,
-    /// Tasks that start take no result from an equal run.
+    /// For a sample: no task takes the result of an equal run, or keeps that of another model.
     pub fresh: bool,
     pub models: Vec<Identity>,
     pub budget: Budget,
@@ -40,13 +39,14 @@ pub struct Admitted {
 
 pub fn admit(spec: &Spec, settings: &Settings) -> Result<Admitted, Invalid> {
     let config = &settings.config;
-    let mut spec = spec.clone();
+    let (asked, mut spec) = (&spec.sandbox, spec.clone());
     for profile in &mut spec.profiles {
         profile.sandbox = profile.sandbox.over(&spec.sandbox);
         bound_sandbox(&mut profile.sandbox, &config.limits)?;
     }
     bound_sandbox(&mut spec.sandbox, &config.limits)?;
     let work = spec.work()?;
+    let lowered = lowered(&config.limits, &spec.sandbox, asked);
     let forms = || spec.repos.iter().flat_map(|entry| work.forms(&entry.0));
     if let Some(limit) = &config.limits.hosts
         && let Some(host) = forms().flat_map(|it| it.hosts()).find(|host| !limit.iter().any(|it| it.includes(host)))
@@ -77,18 +77,12 @@ pub fn admit(spec: &Spec, settings: &Settings) -> Result<Admitted, Invalid> {
     }
     let served_models: Vec<_> = models.iter().map(|model| (model.api, &model.model)).collect();
     let fingerprint = digest(&(&work, &served_models));
-    let under = |place: usize| {
-        let asked: Vec<_> = work.profiles.iter().take(place + 1).map(|profile| &profile.if_file).collect();
-        digest(&(work.layers(Some(place), &Repo::default()).resolve(), &served_models, asked))
-    };
-    let profiles = (0..=work.profiles.len()).filter(|_| !work.profiles.is_empty()).map(under).collect();
     // `after` may name a repository that is still to be found.
     let after = if undiscovered { vec![Vec::new(); repos.len()] } else { after::resolve(&repos)? };
     Ok(Admitted {
         after,
-        work,
+        fingerprints: Arc::new(Fingerprints::new(Arc::new(Work { lowered, ..work }), &models)),
         fingerprint,
-        profiles,
         unverified,
         pull_request: spec.pull_request,
         learn: spec.learn,
@@ -153,6 +147,21 @@ fn bound_sandbox(sandbox: &mut Sandbox, limits: &Limits) -> Result<(), Invalid> 
     sandbox.memory = Some(bound("sandbox.memory", sandbox.memory, sandbox.memory(), limits.memory)?);
     sandbox.pids = Some(bound("sandbox.pids", sandbox.pids, sandbox.pids(), limits.pids)?);
     Ok(())
+}
+
+/// The caps of `bounded` that are at a limit below their default, and that `asked` does not set.
+pub fn lowered(limits: &Limits, bounded: &Sandbox, asked: &Sandbox) -> Option<Sandbox> {
+    fn cap<T: PartialOrd + Copy>(limit: Option<T>, bounded: Option<T>, asked: Option<T>, default: T) -> Option<T> {
+        limit.filter(|limit| asked.is_none() && bounded == Some(*limit) && *limit < default)
+    }
+    let usual = Sandbox::default();
+    let lowered = Sandbox {
+        cpus: cap(limits.cpus, bounded.cpus, asked.cpus, usual.cpus()),
+        memory: cap(limits.memory, bounded.memory, asked.memory, usual.memory()),
+        pids: cap(limits.pids, bounded.pids, asked.pids, usual.pids()),
+        ..Sandbox::default()
+    };
+    (lowered != usual).then_some(lowered)
 }
 
 fn bound_budget(asked: Budget, limits: &Limits) -> Result<Budget, Invalid> {

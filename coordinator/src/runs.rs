@@ -11,6 +11,7 @@ use muster_proto::{
 
 use crate::{
     core::{Core, Sighting},
+    edits::Revision,
     ledger::Bill,
     state::{Place, Run, Task, TaskKey},
 };
@@ -197,14 +198,25 @@ impl Core {
             Some(run) if run.distils => return Pinned::Yes { equal: None },
             Some(run) => run.task.clone(),
         };
-        let own = self.state.campaigns[&key.0].fingerprint_for(profile, &self.state.tasks[&key].repo);
+        let (fingerprints, task) = (self.fingerprints[&key.0].clone(), &self.state.tasks[&key]);
+        let (inputs, repo) = (fingerprints.of(profile, &task.repo), task.repo.clone());
+        let has_a_past = task.has_earlier_patch() || self.state.runs[&hold.run].resumptions.edits > 0;
+        let is_other_work = task.inputs.is_some_and(|it| {
+            it.change.is_some() && (it.change, it.environment) != (inputs.change, inputs.environment)
+        });
         self.change_task(&key, |task| {
             task.base_commit.get_or_insert(base_commit);
-            (task.profile, task.fingerprint) = (profile, own);
+            task.profile = profile;
         });
-        Pinned::Yes {
-            equal: self.state.verified.get(&fingerprint).filter(|_| !self.state.tasks[&key].retried).cloned(),
+        // It fits another profile than the one that its patch was made under.
+        if has_a_past && is_other_work {
+            self.revise(&key, &Revision::new(&fingerprints, &[], false), repo);
+            return Pinned::Superseded;
         }
+        self.change_task(&key, |task| task.inputs = Some(inputs));
+        let task = &self.state.tasks[&key];
+        let equal = self.state.verified.get(&fingerprint).filter(|_| !task.retried && task.feedback.is_empty());
+        Pinned::Yes { equal: equal.cloned() }
     }
 
     /// Takes runs from silent workers, and makes sure that each queued run has its message.

@@ -5,7 +5,7 @@ use std::{ops::RangeInclusive, sync::Arc};
 use jiff::Timestamp;
 use muster_proto::{
     api::Act,
-    ids::{Name, RunId, TaskId, digest},
+    ids::{Name, RunId, TaskId},
     learn::{Learn, Made},
     message::{Block, Earlier, Outcome, Redo, Resumptions, Verdict},
     model::Identity,
@@ -19,6 +19,8 @@ use muster_proto::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    feedback::Feedback,
+    fingerprint::Inputs,
     learn::{Learning, LearningRows},
     ledger::{Bill, Ledger, LedgerRows},
     publish::{Publishing, PublishingRows},
@@ -28,6 +30,8 @@ use crate::{
 
 tables! {
     State, StateRows {
+        /// The stored format that the tables are in. Format 1 has no such row.
+        format: () => u32,
         campaigns: Name => Campaign,
         /// Apart from the campaign, since it is large and rarely changes.
         works: Name => Arc<Work>,
@@ -58,9 +62,8 @@ pub fn keys_of(name: &Name) -> RangeInclusive<TaskKey> {
 pub struct Campaign {
     /// Differs between two campaigns that have had the same name.
     pub scope: String,
+    /// Names this version of the work and the models, for workers and for equal runs.
     pub fingerprint: String,
-    /// The fingerprint under each profile, and then under none.
-    pub profiles: Vec<String>,
     /// Whether some task has no checks.
     pub unverified: bool,
     pub models: Vec<Identity>,
@@ -99,7 +102,12 @@ pub struct Task {
     /// False once the campaign no longer names it. Its result is kept for the day that it does again.
     pub listed: bool,
     pub after: Vec<u32>,
-    pub fingerprint: String,
+    /// What it runs, or has run, under.
+    #[serde(default)]
+    pub inputs: Option<Inputs>,
+    /// In place of `inputs`, for a task that format 1 set aside under an earlier spec.
+    #[serde(rename = "fingerprint", default, skip_serializing_if = "Option::is_none")]
+    pub format_1_fingerprint: Option<String>,
     pub base_commit: Option<String>,
     /// Known once the base commit is.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -118,7 +126,12 @@ pub struct Task {
     /// How the patch that `redo` goes on from was made.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub made_before: Option<Made>,
-    /// By all of its closed runs under this spec.
+    /// The success that it had before an edit of what checks it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub prior: Option<Prior>,
+    #[serde(default, skip_serializing_if = "Feedback::is_empty")]
+    pub feedback: Feedback,
+    /// By all of its closed runs for this change.
     pub spent: Bill,
     pub seconds: f64,
     pub run: Option<RunId>,
@@ -127,6 +140,13 @@ pub struct Task {
     pub end: Option<End>,
     /// Grows with each change, for those who follow the campaign.
     pub revision: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Prior {
+    pub run: RunId,
+    pub patch_digest: String,
+    pub base_commit: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -238,14 +258,6 @@ impl Batch {
     }
 }
 
-impl Campaign {
-    /// It covers the task's own profile and row, so that a change to another's redoes nothing.
-    pub fn fingerprint_for(&self, profile: Option<usize>, repo: &Repo) -> String {
-        let shared = profile.and_then(|place| self.profiles.get(place)).unwrap_or(&self.fingerprint);
-        repo.row.as_ref().map_or_else(|| shared.clone(), |row| digest(&(shared, row, repo.identity())))
-    }
-}
-
 impl Rollout {
     pub fn new(now: Timestamp) -> Self {
         Self { began_at: now, judged_from: now, wave: 0, waits: false }
@@ -269,6 +281,41 @@ impl Run {
 }
 
 impl Task {
+    /// It is not listed yet.
+    pub fn new(id: TaskId, repo: Repo) -> Self {
+        Self {
+            id,
+            repo,
+            listed: false,
+            after: Vec::new(),
+            inputs: None,
+            format_1_fingerprint: None,
+            base_commit: None,
+            profile: None,
+            rung: 0,
+            retries: 0,
+            not_before: None,
+            retried: false,
+            start_patch: None,
+            redo: None,
+            made_before: None,
+            prior: None,
+            feedback: Feedback::default(),
+            spent: Bill::default(),
+            seconds: 0.0,
+            run: None,
+            earlier_runs: Vec::new(),
+            started_at: None,
+            end: None,
+            revision: 0,
+        }
+    }
+
+    /// Returns true if its runs go on from a person's patch or an earlier run's.
+    pub fn has_earlier_patch(&self) -> bool {
+        self.redo.is_some() || self.start_patch.is_some()
+    }
+
     pub fn failure(&self) -> Option<&Failure> {
         self.end.as_ref()?.outcome.failure.as_ref()
     }

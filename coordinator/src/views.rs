@@ -14,6 +14,7 @@ use muster_proto::{
 
 use crate::{
     core::{Core, Refusal},
+    ledger::Bill,
     state::{Place, Task, TaskKey},
 };
 
@@ -90,14 +91,20 @@ impl Core {
         })
     }
 
+    /// By the task's closed runs, and by the one whose account is open.
+    pub fn spent_in_all(&self, task: &Task) -> Bill {
+        let mut all = task.spent;
+        all += task.run.as_ref().and_then(|run| self.ledger.runs.get(run)).map(|it| it.spent).unwrap_or_default();
+        all
+    }
+
     pub fn task_view(&self, key: &TaskKey) -> api::Task {
         let (name, task) = (&key.0, &self.state.tasks[key]);
         let work = self.state.layers(key);
         let status = self.status(name, task);
         let under_way = task.run.as_ref().and_then(|run| self.ledger.runs.get(run)).map(|account| account.spent);
         let spent = task.end.as_ref().map(|end| end.spent).or(under_way).unwrap_or_default();
-        let mut in_all = task.spent;
-        in_all += under_way.unwrap_or_default();
+        let in_all = self.spent_in_all(task);
         let blocker = self.state.blockers(name, task).next().filter(|_| status == Status::Blocked);
         let waits_for = blocker.map(|other| format!("waits for {} ({})", other.repo, self.status(name, other)));
         let waits_for = waits_for.or(self.waits_to_learn(key, task).then(|| "waits for a recipe".into()));
@@ -122,7 +129,10 @@ impl Core {
             tokens_all_runs: in_all.tokens(),
             cost_usd_all_runs: in_all.cost(),
             pull_request: self.pull_view(key),
-            model: self.state.campaigns[name].models.get(task.rung).map(|model| model.name.clone()),
+            model: outcome
+                .and_then(|it| it.made.as_ref()?.model.as_ref())
+                .or(self.state.campaigns[name].models.get(task.rung))
+                .map(|model| model.name.clone()),
             status,
             reason: task.failure().map(|failure| failure.reason),
             detail: task
@@ -141,7 +151,11 @@ impl Core {
             files_changed: outcome.map_or(0, |outcome| outcome.files_changed),
             tokens: spent.usage().into(),
             cost_usd: spent.cost(),
-            fingerprint: task.fingerprint.clone(),
+            fingerprint: task
+                .inputs
+                .map(|it| it.fingerprint())
+                .or(task.format_1_fingerprint.clone())
+                .unwrap_or_default(),
             artifacts: task.run.iter().flat_map(|_| [api::PATCH.to_owned(), api::EVENTS.to_owned()]).collect(),
             earlier_runs: task.earlier_runs.clone(),
         }

@@ -176,6 +176,9 @@ pub struct Submitted {
     pub added: usize,
     /// Tasks that had begun under another spec, and start again.
     pub restarted: usize,
+    /// Tasks whose patch is kept, and verified again.
+    #[serde(default)]
+    pub verified_again: usize,
     /// Tasks whose result stands.
     pub kept: usize,
     /// Tasks of the earlier spec that this one leaves out.
@@ -186,12 +189,31 @@ pub struct Submitted {
     pub set_aside_open: usize,
 }
 
+/// What submitting a spec would do to the tasks that have begun.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Edit {
+    /// Results that stand.
+    pub kept: usize,
+    /// Patches that are verified again, or made again by a script or a recipe, for no tokens.
+    pub verified_again: usize,
+    /// Unfinished runs that go on from where they are.
+    pub resumed: usize,
+    /// Tasks that start again.
+    pub restarted: usize,
+    /// How many of those have a success that is discarded.
+    pub discarded: usize,
+    /// What the tasks that start again have cost so far.
+    pub tokens: u64,
+    /// Absent if a model has no price.
+    pub cost_usd: Option<Usd>,
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Submitting {
     /// The spec lists only some of the campaign's repositories: keep showing the others' results.
     pub partial: bool,
-    /// Tasks that start take no result from an equal run.
+    /// For a sample: no task takes the result of an equal run, or keeps that of another model.
     pub fresh: bool,
 }
 
@@ -217,6 +239,8 @@ pub struct Selection {
     pub patch: Option<Blob>,
     /// For a retry: words for the agent, in these tasks and in all that start later.
     pub hint: Option<String>,
+    /// For a retry: start from nothing, without the tasks' earlier patches, notes and answers, or the campaign's hints.
+    pub forget: bool,
 }
 
 /// A person's word on tasks that wait for one.

@@ -78,6 +78,12 @@ pub enum Event {
         /// For the agent, which then starts whether or not the checks pass.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         note: Option<String>,
+        /// The digest of the changes, if `script` made them and they are no earlier patch's.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        digest: Option<String>,
+        /// They are an earlier patch's that the guards and the judge have let through.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_cleared: bool,
     },
     /// A checkpoint after a recipe. One that abstained or failed changed nothing.
     Applied {

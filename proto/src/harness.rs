@@ -26,7 +26,7 @@ const BUILT_IN_TOOLS: &[&str] = &[
 ];
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, deny_unknown_fields)]
 pub struct Harness {
     pub mode: Mode,
     pub constraints: Constraints,

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
-use crate::{ids::RunId, repo::Repo, spec::Invalid, units::Usd};
+use crate::{ids::RunId, model::Identity, repo::Repo, spec::Invalid, units::Usd};
 
 /// Changing it redoes no work.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -61,6 +61,7 @@ pub struct Recipe {
 
 /// What the campaign has learned, for one run.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Guidance {
     pub is_learning: bool,
     /// Tried in this order.
@@ -71,6 +72,12 @@ pub struct Guidance {
     pub example: Option<RunId>,
     pub lessons: Vec<String>,
     pub hints: Vec<String>,
+    /// The changes that reviewers have asked for in this task. The agent starts for them, whatever a script has done.
+    pub requests: Vec<String>,
+    /// What people have answered in its earlier runs.
+    pub answers: Vec<String>,
+    /// The digest of the patch that the task had before an edit. The judge does not read the same one again.
+    pub accepted_patch: Option<String>,
     /// Set for a run that writes a recipe, and is no task's own.
     pub distil: Option<Distil>,
 }
@@ -137,13 +144,22 @@ pub enum Learned {
     },
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Made {
     pub by_agent: bool,
     /// Those that changed something.
     pub recipes: Vec<u32>,
     /// Whether the judge read it, and had no objection.
     pub audited: bool,
+    /// It began with a person's own patch.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub by_person: bool,
+    /// The agent's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<Identity>,
+    /// The digest of what `script` changed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub script: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -156,6 +172,11 @@ pub enum MadeBy {
 }
 
 impl Made {
+    /// Returns true if making the patch again would cost money or a person's time.
+    pub fn is_paid_for(&self) -> bool {
+        self.by_agent || self.by_person
+    }
+
     pub fn by(&self) -> MadeBy {
         match (self.recipes.is_empty(), self.by_agent) {
             (true, false) => MadeBy::Script,

@@ -5,6 +5,7 @@ mod ask;
 pub mod bus;
 pub mod config;
 pub mod diagnosis;
+pub mod edits;
 pub mod event;
 pub mod forge;
 pub mod format;

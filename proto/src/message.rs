@@ -121,10 +121,26 @@ pub struct Resumptions {
 /// A run that goes on from an earlier run's patch. The agent starts if there is a `note`, or if the patch no longer
 /// applies or passes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Redo {
     pub from: RunId,
     /// What was wrong with that patch, for the agent.
     pub note: Option<String>,
+    /// The patch has passed these very guards and this judge, or a person has let it through.
+    #[serde(default)]
+    pub is_cleared: bool,
+    /// A person rejected the patch, so the agent does not build on it.
+    #[serde(default)]
+    pub is_rejected: bool,
+    /// `script` runs again first, and the patch stands only if the script's changes still have this digest.
+    #[serde(default)]
+    pub script: Option<String>,
+}
+
+impl Redo {
+    pub fn new(from: RunId, note: Option<String>) -> Self {
+        Self { from, note, is_cleared: false, is_rejected: false, script: None }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

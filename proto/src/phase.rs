@@ -44,7 +44,7 @@ pub struct Command {
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Commands(pub Vec<Command>);
 
-const DEFAULT_TIMEOUT: Span = Span::seconds(15 * 60);
+pub const DEFAULT_TIMEOUT: Span = Span::seconds(15 * 60);
 /// Linux refuses a single argument of 128 KiB.
 pub const LONGEST_COMMAND: usize = 100_000;
 

@@ -5,8 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     phase::{Commands, Phase},
+    repo::Entry,
     sandbox::Sandbox,
-    spec::{Invalid, one_or_more},
+    spec::{File, Invalid, one_or_more},
     work::Agent,
 };
 
@@ -28,6 +29,9 @@ pub struct Profile {
     pub script: Option<Commands>,
     pub verify: Option<Commands>,
     pub agent: Option<Agent>,
+    /// Besides the campaign's. One of the same name takes the other's place.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<Entry<File>>,
 }
 
 impl Profile {

@@ -31,6 +31,17 @@ pub struct Pull {
     pub detail: Option<String>,
     /// How often it has gone back to the agent.
     pub rounds: u8,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub merged: Option<Merged>,
+}
+
+/// A merge, as the forge recorded it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Merged {
+    /// The commit on the base branch.
+    pub commit: Option<String>,
+    #[schemars(with = "Option<String>")]
+    pub at: Option<jiff::Timestamp>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -133,6 +144,8 @@ pub struct Publish {
     pub approved: bool,
     /// Go on after a pause.
     pub resume: bool,
+    /// Also push a patch that undoes a change which a reviewer asked for.
+    pub take_back: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]

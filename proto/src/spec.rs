@@ -1,6 +1,6 @@
 //! `campaign.yaml`.
 
-use std::{collections::BTreeMap, fmt, num::NonZeroU64, sync::Arc};
+use std::{collections::HashSet, fmt, num::NonZeroU64, sync::Arc};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
@@ -51,7 +51,7 @@ pub struct Spec {
     pub only_if: Commands,
     #[serde(default)]
     pub setup: Commands,
-    /// A repository where this fails before any change is skipped.
+    /// A repository where this fails before any change fails, for no tokens.
     #[serde(default)]
     pub baseline: Commands,
     /// Checks that fail on the base commit, and pass with the patch.
@@ -228,18 +228,13 @@ impl Spec {
         let harness = self.harness();
         harness.check()?;
 
-        let mut files = BTreeMap::new();
-        for Entry(File { name, content }) in &self.files {
-            let content = content.clone().ok_or_else(|| Invalid::new("files", format!("{name:?} has no `content`")))?;
-            if files.insert(name.clone(), content).is_some() {
-                return Err(Invalid::new("files", format!("two files are named {name:?}")));
-            }
-        }
-        check(files.values().map(|blob| blob.0.len()).sum::<usize>() <= MOST_FILE_BYTES, "files", "are over 16 MiB")?;
+        let lists = self.profiles.iter().map(|profile| &profile.files).chain([&self.files]);
+        let bytes: Result<usize, Invalid> = lists.map(|files| check_files(files)).sum();
+        check(bytes? <= MOST_FILE_BYTES, "files", "are over 16 MiB")?;
         let work = Work {
             instruction: self.instruction.as_deref().map(|text| text.trim().to_owned()),
             sandbox: self.sandbox.clone(),
-            files: Arc::new(files),
+            files: Arc::new(contents(&self.files).map(|(name, content)| (name.clone(), content.clone())).collect()),
             only_if: self.only_if.clone(),
             setup: self.setup.clone(),
             baseline: self.baseline.clone(),
@@ -250,6 +245,7 @@ impl Spec {
             must_fail_before: self.must_fail_before.clone(),
             agent: self.agent.clone(),
             profiles: self.profiles.clone(),
+            lowered: None,
         };
         work.check(self.repos.iter().map(|entry| &entry.0))?;
         self.waves.iter().try_for_each(Waves::check)?;
@@ -281,6 +277,20 @@ impl Spec {
             recordings: self.recordings.clone(),
         }
     }
+}
+
+/// Gives their size.
+fn check_files(files: &[Entry<File>]) -> Result<usize, Invalid> {
+    let mut names = HashSet::new();
+    for Entry(File { name, content }) in files {
+        Invalid::unless(content.is_some(), "files", &format!("{name:?} has no `content`"))?;
+        Invalid::unless(names.insert(name), "files", &format!("two files are named {name:?}"))?;
+    }
+    Ok(contents(files).map(|(_, content)| content.0.len()).sum())
+}
+
+pub(crate) fn contents(files: &[Entry<File>]) -> impl Iterator<Item = (&String, &Blob)> {
+    files.iter().filter_map(|Entry(file)| Some((&file.name, file.content.as_ref()?)))
 }
 
 pub(crate) fn one_or_more<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {

@@ -16,14 +16,16 @@ use crate::{
     profile::Profile,
     repo::Repo,
     sandbox::Sandbox,
-    spec::Invalid,
+    spec::{Invalid, contents},
     template,
     units::Blob,
 };
 
 const LONGEST_INSTRUCTION: usize = 200_000;
 
+/// A worker that does not know one of its keys refuses it: to ignore a check would be to pass it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Work {
     pub instruction: Option<String>,
     pub sandbox: Sandbox,
@@ -42,6 +44,9 @@ pub struct Work {
     pub agent: Agent,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub profiles: Vec<Profile>,
+    /// The caps in `sandbox` that the campaign left unset and the operator's limits set.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lowered: Option<Sandbox>,
 }
 
 /// The `agent` key.
@@ -138,7 +143,7 @@ impl Work {
 }
 
 impl<'a> Layers<'a> {
-    fn commands(self, phase: Phase) -> &'a Commands {
+    pub fn commands(self, phase: Phase) -> &'a Commands {
         let row = self.repo.row.as_ref().and_then(|row| row.commands(phase));
         row.or(self.profile.and_then(|profile| profile.commands(phase))).unwrap_or(self.work.commands(phase))
     }
@@ -172,11 +177,11 @@ impl<'a> Layers<'a> {
         Phase::CHECKS.into_iter().any(|phase| !self.commands(phase).is_empty())
     }
 
-    fn sandbox(self) -> Sandbox {
+    pub fn sandbox(self) -> Sandbox {
         self.profile.map_or_else(|| self.work.sandbox.clone(), |profile| profile.sandbox.over(&self.work.sandbox))
     }
 
-    fn agent(self) -> &'a Agent {
+    pub fn agent(self) -> &'a Agent {
         self.profile.and_then(|profile| profile.agent.as_ref()).unwrap_or(&self.work.agent)
     }
 
@@ -186,14 +191,26 @@ impl<'a> Layers<'a> {
         commands.flat_map(|command| &command.allow_hosts).chain(&self.agent().allow_hosts)
     }
 
+    /// The sandbox's variables, with the row's.
+    pub fn env(self) -> BTreeMap<String, String> {
+        let row = self.repo.variables().map(|(name, value)| (environment_name(name), value.to_owned()));
+        self.sandbox().env.into_iter().chain(row).collect()
+    }
+
+    pub fn files(self) -> BTreeMap<&'a String, &'a Blob> {
+        self.work.files.iter().chain(self.profile.into_iter().flat_map(|profile| contents(&profile.files))).collect()
+    }
+
     /// The work with nothing left to choose.
     pub fn resolve(self) -> Work {
-        let mut sandbox = self.sandbox();
-        sandbox.env.extend(self.repo.variables().map(|(name, value)| (environment_name(name), value.to_owned())));
+        let files = match self.profile.is_some_and(|profile| !profile.files.is_empty()) {
+            true => Arc::new(self.files().into_iter().map(|(name, content)| (name.clone(), content.clone())).collect()),
+            false => self.work.files.clone(),
+        };
         Work {
             instruction: self.instruction(),
-            sandbox,
-            files: self.work.files.clone(),
+            sandbox: Sandbox { env: self.env(), ..self.sandbox() },
+            files,
             only_if: self.commands(Phase::OnlyIf).clone(),
             setup: self.commands(Phase::Setup).clone(),
             baseline: self.commands(Phase::Baseline).clone(),
@@ -204,6 +221,7 @@ impl<'a> Layers<'a> {
             must_fail_before: self.commands(Phase::MustFailBefore).clone(),
             agent: self.agent().clone(),
             profiles: Vec::new(),
+            lowered: None,
         }
     }
 

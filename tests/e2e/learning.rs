@@ -300,3 +300,17 @@ fn a_small_campaign_learns_no_recipe_but_passes_lessons_on_and_learning_needs_a_
     use_agent(&project, &model, json!({"learn": true}));
     assert_has(&project.run().exits(2).stderr, "`learn`: needs `verify`");
 }
+
+#[test]
+fn recipes_outlive_edits_and_run_again_in_a_new_environment_for_no_tokens() {
+    let (project, model) = (repos(9, |_| "old(1)"), model(|_| submit(CALLS_ONLY)));
+    let run = |keys: Value| {
+        learn(&project, &model, keys);
+        project.run().exits(0);
+        (made_by(&project, "recipe").len(), recipes(&project, "state"), model.count())
+    };
+    let first = run(json!({}));
+    assert_eq!((first.0, &first.1), (6, &json!(["admitted"])));
+    assert_eq!(run(json!({"setup": "true", "learn": {"audit": 1}})), first);
+    assert_eq!(project.events(&made_by(&project, "recipe")[0], "applied").len(), 1);
+}

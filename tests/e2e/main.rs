@@ -10,6 +10,7 @@ mod checks;
 mod commands;
 mod context;
 mod docker;
+mod edits;
 mod forges;
 mod formats;
 mod guards;
@@ -19,6 +20,7 @@ mod input;
 mod learning;
 mod lists;
 mod network;
+mod outages;
 mod patches;
 mod plugins;
 mod profiles;
@@ -38,6 +40,7 @@ mod stalls;
 mod storage;
 mod store;
 mod tools;
+mod verification;
 mod waves;
 
 use muster_testkit::{Model, Project};
@@ -48,4 +51,14 @@ fn use_agent(project: &Project, model: &Model, mut keys: Value) {
     project.write("muster.toml", model.config());
     keys["instruction"] = json!("Make `a` say new.");
     project.campaign(keys);
+}
+
+/// Runs `muster` on a terminal, with `keys` typed into it.
+fn at_a_terminal(project: &Project, arguments: &str, keys: &str) -> String {
+    let command = project.command("");
+    let env =
+        command.get_envs().filter_map(|(name, value)| Some(format!("{}='{}' ", name.display(), value?.display())));
+    let muster = format!("env -i {} {} {arguments}", env.collect::<String>(), command.get_program().display());
+    project.write("keys", keys);
+    project.sh(&format!("timeout 120 script -qec \"{muster}\" /dev/null < keys")).replace("\r\n", "\n")
 }

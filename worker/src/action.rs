@@ -31,6 +31,15 @@ impl Run<'_> {
                 Ok(finished)
             }
             Action::Prepare(_) => workspace.prepare(agent).await,
+            // A report has no patch to verify again. Its findings stand, since it still applies.
+            Action::Script
+                if let Some(redo) =
+                    context.task.redo.as_ref().filter(|_| context.work.harness.mode == Mode::Report)
+                    && let earlier = (Earlier { scope: context.task.scope.clone(), run: redo.from.clone() })
+                    && let Some(finished) = Self::reuse(context.bus, &earlier).await? =>
+            {
+                Ok(finished)
+            }
             Action::Script => workspace.script(agent).await,
             Action::Recipe(recipe) => workspace.apply_recipe(agent, &recipe).await,
             Action::Scan => workspace.scan(agent).await.map(|found| self.defer(&found)),
@@ -146,13 +155,16 @@ impl Run<'_> {
             Ok(verified) => verified,
             Err(failure) => return Ok(Event::Rejected { failure }),
         };
+        // A file that joins a patch from an earlier run is new to the guards.
+        let is_cleared = self.agent.waived && (renewed.is_empty() || self.agent.blocks > 0);
         self.workspace.ran.extend((!renewed.is_empty()).then_some(Event::Renewed { changes: renewed }));
-        let objections = if self.agent.waived { Vec::new() } else { guard::objections(&patch, harness) };
+        let objections = if is_cleared { Vec::new() } else { guard::objections(&patch, harness) };
         if !objections.is_empty() {
             let detail = format!("the patch is not allowed: {}", objections.join("; "));
             return Ok(Event::Rejected { failure: Failure::new(Reason::GuardRefused, detail) });
         }
-        if self.agent.awaits_audit(self.context.task) && !patch.is_empty() {
+        let is_new = || self.context.task.guidance.accepted_patch != Some(digest(&Blob(patch.text.clone())));
+        if self.agent.awaits_audit(self.context.task) && !patch.is_empty() && is_new() {
             return Ok(Event::Passed);
         }
         Ok(self.finished(patch.is_empty().then(|| Failure::new(Reason::NoChange, "nothing was changed")), patch, None))
@@ -172,7 +184,7 @@ impl Run<'_> {
         let findings: Vec<Finding> = agent.findings.clone();
         // A replay is there to be run, and an MCP server's answers are in no fingerprint.
         let self_contained = work.harness.recordings.is_none() && work.harness.mcp.is_empty() && agent.blocks == 0;
-        let made = agent.made();
+        let made = agent.made(self.context.task);
         // A recipe may yet be withdrawn.
         let is_final = failure.is_none() && learned.is_none() && made.recipes.is_empty();
         let outcome = Outcome {

@@ -15,7 +15,7 @@ use crate::{
     agent::{
         Agent, NO_VERDICT,
         context::{self, BYTES_A_TOKEN, Gauge},
-        prompt::{briefing, system},
+        prompt::{briefing, section, system},
     },
     call::{Answered, Caller},
     model::{Prompt, Tool, Turn},
@@ -90,8 +90,9 @@ impl Caller<'_> {
             false => (include_str!("../prompts/judge.md"), room),
         };
         let turns = [Turn::User(format!(
-            "# Repository\n{}\n\n# Patch\n{}",
+            "# Repository\n{}\n{}\n# Patch\n{}",
             context.task.repo.short_name(),
+            section("Reviewers have also asked for this", "- ", &context.task.guidance.requests),
             shorten(&String::from_utf8_lossy(&patch.text), room)
         ))];
         let prompt = Prompt { system, tools: &*JUDGES_TOOLS, briefing: &briefing(work), turns: &turns };

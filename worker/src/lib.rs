@@ -12,6 +12,7 @@ mod metrics;
 pub mod model;
 mod run;
 mod sandbox;
+mod script;
 mod service;
 mod survey;
 mod tools;

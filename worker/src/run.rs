@@ -76,6 +76,8 @@ pub struct Context<'a> {
     /// The task's own, and the campaign's that it was made from.
     pub work: &'a Work,
     pub campaign: &'a Work,
+    /// The place of its profile.
+    pub profile: Option<usize>,
     pub clock: &'a Clock,
     pub control: &'a Control,
 }
@@ -112,6 +114,7 @@ impl Run<'_> {
                 task,
                 work: own.as_ref().unwrap_or(work),
                 campaign: work,
+                profile: agent.profile,
                 clock: &clock,
                 control,
             };
@@ -134,7 +137,7 @@ impl Run<'_> {
                 Next::Report(outcome) => {
                     tracing::info!(status = %outcome.status(), "finished");
                     drop(self.workspace);
-                    return accepted(bus.ask(Finish { hold: task.hold.clone(), outcome }).await?);
+                    return accepted(bus.ask(Finish { hold: task.hold.clone(), outcome: *outcome }).await?);
                 }
                 Next::Wait(block) => {
                     self.record(Event::Released { why: "it waits for a person".into() }).await?;
@@ -219,14 +222,12 @@ impl Context<'_> {
     }
 
     pub async fn image(&self) -> Result<Arc<Image>, SandboxError> {
+        // A profile's own files need volumes of their own.
+        let with_files =
+            self.profile.filter(|it| self.campaign.profiles.get(*it).is_some_and(|it| !it.files.is_empty()));
+        let key = format!("{} {with_files:?}", self.task.fingerprint);
         // Boxed, as are the other large futures: each is otherwise copied into all that await it.
-        self.clock
-            .stopped(Box::pin(self.worker.engine.image(
-                self.work,
-                &self.task.fingerprint,
-                self.task.guidance.is_learning,
-            )))
-            .await
+        self.clock.stopped(Box::pin(self.worker.engine.image(self.work, &key, self.task.guidance.is_learning))).await
     }
 
     pub fn handed_back(&self) -> Stop {

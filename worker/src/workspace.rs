@@ -9,12 +9,11 @@ use muster_proto::{
     ids::digest,
     phase::{Command, Phase},
     status::{Cause, Failure, Reason},
-    text::shorten,
 };
 use tokio::net::unix::pipe::Receiver;
 
 use crate::{
-    agent::{Agent, prompt::quoted},
+    agent::Agent,
     egress::Pass,
     run::{Context, Stop},
     sandbox::{Extras, Output, Sandbox},
@@ -73,6 +72,16 @@ impl<'a> Workspace<'a> {
             None => Box::pin(worker.cache.snapshot(&task.repo, pinned.map(String::as_str))).await?,
         };
         Ok(self.snapshot.insert(snapshot))
+    }
+
+    /// Takes the run's sandbox, or a fresh one, out of the workspace.
+    pub async fn take_sandbox(&mut self, agent: &Agent) -> Result<Sandbox, Stop> {
+        self.sandbox(agent).await?;
+        self.sandbox.take().ok_or_else(|| Stop::SandboxLost("it was dropped".into()))
+    }
+
+    pub fn keep_sandbox(&mut self, sandbox: Sandbox) {
+        self.sandbox = Some(sandbox);
     }
 
     pub fn drop_sandbox(&mut self) {
@@ -207,37 +216,6 @@ impl<'a> Workspace<'a> {
         // Under an edited spec, a run that has changes already is prepared again.
         self.sandbox = agent.changes.is_empty().then_some(sandbox);
         Ok(Event::Prepared { altered, generated })
-    }
-
-    pub async fn script(&mut self, agent: &Agent) -> Result<Event, Stop> {
-        let Context { task, work, bus, .. } = self.context;
-        if let Some(patch) = &task.start_patch {
-            self.drop_sandbox();
-            let changes = self.snapshot(agent).await?.changes_of(&patch.0).await?;
-            return Ok(Event::Scripted { changes, failure: None, note: None });
-        }
-        let mut note = None;
-        if let Some(redo) = &task.redo {
-            let patch = bus.run_log(&task.scope, &redo.from).patch().await?;
-            note = redo.note.as_ref().map(|note| include_str!("../prompts/sent_back.md").replace("{note}", note));
-            if let Ok(changes) = refusal(self.snapshot(agent).await?.changes_of(&patch).await)? {
-                self.drop_sandbox();
-                return Ok(Event::Scripted { changes, failure: None, note });
-            }
-            // A script may well do without the agent.
-            if work.script.is_empty() || note.is_some() {
-                let earlier = quoted(&shorten(&String::from_utf8_lossy(&patch), 12_000));
-                *note.get_or_insert_default() += &include_str!("../prompts/conflict.md").replace("{patch}", &earlier);
-            }
-        }
-        self.sandbox(agent).await?;
-        let mut sandbox = self.sandbox.take().ok_or_else(|| Stop::SandboxLost("it was dropped".into()))?;
-        let failure =
-            self.phase(&mut sandbox, Phase::Script).await?.err().map(|refused| refused.because(Reason::ScriptFailed));
-        let changes = sandbox.scan().await?.into_iter().map(|(change, _)| change).collect();
-        // Only an agent has further use for it.
-        self.sandbox = self.context.work.instruction.is_some().then_some(sandbox);
-        Ok(Event::Scripted { changes, failure, note })
     }
 
     /// The patch for `changes`, or why there can be none.

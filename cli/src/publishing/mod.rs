@@ -49,8 +49,11 @@ pub enum Command {
         /// Go on after --stop, or after most checks failed
         #[arg(long)]
         resume: bool,
+        /// Also push a patch that undoes a change which a reviewer asked for
+        #[arg(long)]
+        take_back: bool,
         /// Open no more requests. The queue is kept
-        #[arg(long, conflicts_with_all = ["tasks", "dry_run", "limit", "unverified", "approved", "resume"])]
+        #[arg(long, conflicts_with_all = ["tasks", "dry_run", "limit", "unverified", "approved", "resume", "take_back"])]
         stop: bool,
     },
     /// Merge the pull requests that are green, each at the commit that was checked
@@ -111,8 +114,9 @@ pub async fn dispatch(global: &Global, command: Command) -> Result<Exit> {
     match command {
         Command::Plan(options) => plan::plan(global, options).await,
         Command::Publish { target, stop: true, .. } => orders::stop(global, &target.campaign).await,
-        Command::Publish { target, dry_run, limit, unverified, approved, resume, .. } => {
-            let order = Publish { tasks: target.tasks.clone(), limit, dry_run, unverified, approved, resume };
+        Command::Publish { target, dry_run, limit, unverified, approved, resume, take_back, .. } => {
+            let order =
+                Publish { tasks: target.tasks.clone(), limit, dry_run, unverified, approved, resume, take_back };
             orders::publish(global, &target, &order).await
         }
         Command::Merge { target, method, without_checks, delete_branch } => {

@@ -112,10 +112,10 @@ pub async fn upkeep(global: &Global, name: &Name, which: &Chosen, watch: &Watch)
     let stop = signals::stop_token()?;
     let start = async |api: &Api| {
         *ordered.borrow_mut() = send(api, name, Verb::Upkeep, which).await?;
-        if watch.detach {
-            return Ok(());
+        if !watch.detach {
+            wait(api, name, &stop, |busy| busy.other).await?;
         }
-        wait(api, name, &stop, |busy| busy.other).await.map(drop)
+        Ok(api.campaign(name).await?.into())
     };
     let finish = |_: &_, summary: Summary| Ok(run::exit_for(&summary.campaign));
     match run::start_and_follow(global, &session, name, watch, start, finish).await? {

@@ -1,44 +1,51 @@
 //! `muster plan`, and the discovery that `muster run` starts with.
 
 use anyhow::{Result, bail};
-use muster_coordinator::{Mode, Settings, admit};
 use muster_proto::{
-    api::Problem,
+    api::{Edit, Problem},
     forge::{self, Plan},
     repo::Entry,
     spec::{Invalid, Spec},
     text::counted,
 };
+use serde::Serialize;
 
 use super::{Planning, tracking::tally};
 use crate::{
     Exit,
     api::Api,
     args::Global,
-    input,
+    edit, input,
     output::{self, note, say},
     session::Session,
 };
 
 const MOST_PROBLEMS: usize = 20;
 
+#[derive(Serialize)]
+struct Planned<'a> {
+    #[serde(flatten)]
+    plan: &'a Plan,
+    edit: &'a Edit,
+}
+
 pub async fn plan(global: &Global, Planning { file, model, sample, watch }: Planning) -> Result<Exit> {
-    let (mut spec, source) = input::spec::load(&file, &model)?;
+    let (spec, source) = input::spec::load(&file, &model)?;
     spec.work().map_err(|invalid| source.invalid(&invalid))?;
     let session = Session::with_models(global, &spec.model).await?;
-    let planned = session.run(None, async |api| ask(api, &spec, forge::Planning { access: true }).await).await;
-    let plan = planned.map_err(|error| source.locate(error))?;
-    spec.repos = plan.repos.iter().cloned().map(Entry).collect();
-    if let Session::Local(config) = session {
-        admit(&spec, &Settings { config: *config, mode: Mode::Local }).map_err(|invalid| source.invalid(&invalid))?;
-    }
+    let ask = async |api: &Api| {
+        let plan = ask(api, &spec, forge::Planning { access: true }).await?;
+        let found = Spec { repos: plan.repos.iter().cloned().map(Entry).collect(), ..spec.clone() };
+        Ok((edit::foresee(api, &found).await?, plan, found))
+    };
+    let (edit, plan, spec) = session.run(None, ask).await.map_err(|error| source.locate(error))?;
     match (global.json, sample) {
-        (true, None) => output::json(&plan)?,
+        (true, None) => output::json(&Planned { plan: &plan, edit: &edit })?,
         (false, None) => {
             plan.repos.iter().for_each(|repo| say(repo.to_string()));
-            say(format!("\n{}", findings(&spec, &plan)));
+            say(format!("\n{}", findings(&spec, &plan, &edit)));
         }
-        (_, Some(_)) => note(findings(&spec, &plan)),
+        (_, Some(_)) => note(findings(&spec, &plan, &edit)),
     }
     if let Some(count) = sample {
         crate::quote::quote(global, spec, source, count, watch).await?;
@@ -46,8 +53,9 @@ pub async fn plan(global: &Global, Planning { file, model, sample, watch }: Plan
     Ok(Exit::good_if(plan.problems.is_empty()))
 }
 
-fn findings(spec: &Spec, plan: &Plan) -> String {
+fn findings(spec: &Spec, plan: &Plan, edit: &Edit) -> String {
     let mut lines = vec![format!("{}: {}", spec.name, found(plan))];
+    lines.extend(edit::describe(edit));
     lines.extend(plan.notes.iter().cloned());
     lines.extend(plan.problems.iter().take(MOST_PROBLEMS).map(|problem| format!("Cannot publish: {problem}")));
     if plan.problems.len() > MOST_PROBLEMS {

@@ -10,6 +10,7 @@ use axum::{
 };
 use futures::stream;
 use muster_proto::{
+    api::Edit,
     forge::{Plan, Planning},
     ids::Name,
     pull::{Chosen, Close, Merge, Ordered, Publish},
@@ -32,6 +33,9 @@ pub fn routes(api: &mut Routes) {
     let at = |rest: &str| format!("/v1/campaigns/{{name}}/{rest}");
     let summary = "Answer a spec's queries. After 5 seconds the status is 200, and the body may still be a Problem";
     api.post("/v1/plan", summary, plan).query::<Planning>().body::<Spec>().gives::<Plan>();
+    api.post("/v1/plan/edit", "What submitting a spec would redo, and what that has cost", edit)
+        .body::<Spec>()
+        .gives::<Edit>();
     api.post(&at("publish"), "Queue the tasks that succeeded for publishing", publish)
         .body::<Publish>()
         .gives::<Ordered>();
@@ -79,6 +83,14 @@ async fn plan(State(app): State<App>, Query(how): Query<Planning>, Body(mut spec
         Some((Ok::<_, Infallible>(chunk), rest))
     });
     ([(CONTENT_TYPE, "application/json")], axum::body::Body::from_stream(chunks)).into_response()
+}
+
+async fn edit(State(app): State<App>, Body(mut spec): Body<Spec>) -> Answer<Edit> {
+    spec.list_rows()?;
+    discover(&app, &mut spec).await?;
+    let (name, settings) = (spec.name.clone(), app.settings.clone());
+    let admitted = tokio::task::spawn_blocking(move || crate::admit(&spec, &settings)).await??;
+    app.answer(move |core| Ok(core.foresee(&name, &admitted))).await
 }
 
 async fn publish(

@@ -10,7 +10,6 @@ use jiff::Timestamp;
 use muster_proto::{
     ids::{Name, RunId, digest},
     learn::{Distil, Guidance, Recipe, RecipeState},
-    repo::Repo,
 };
 use serde::{Deserialize, Serialize};
 
@@ -29,7 +28,7 @@ tables! {
     }
 }
 
-/// A campaign, and the fingerprint under one profile: a recipe is for one image and one instruction.
+/// A campaign, and a digest of one profile's change. Recipes outlive edits of what checks them.
 type TrackKey = (Name, String);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -91,10 +90,8 @@ impl Track {
 impl Core {
     /// Absent until the task's profile is known, and for a task that is like no other.
     fn track_key(&self, key: &TaskKey) -> Option<TrackKey> {
-        let (task, campaign) = (&self.state.tasks[key], &self.state.campaigns[&key.0]);
-        let is_known = task.profile.is_some() || campaign.profiles.is_empty();
-        (is_known && self.may_learn(key))
-            .then(|| (key.0.clone(), campaign.fingerprint_for(task.profile, &Repo::default())))
+        let track = self.fingerprints[&key.0].track(self.state.tasks[key].profile).filter(|_| self.may_learn(key))?;
+        Some((key.0.clone(), track.clone()))
     }
 
     fn may_learn(&self, key: &TaskKey) -> bool {
@@ -109,7 +106,10 @@ impl Core {
 
     /// Whether the task's next run may call the agent. What a person asked for does not wait.
     fn has_agent(&self, key: &TaskKey, task: &Task) -> bool {
-        task.retried || !self.may_learn(key) || self.learning.notes.get(key).is_some_and(|note| note.with_agent)
+        task.retried
+            || !task.feedback.requests.is_empty()
+            || !self.may_learn(key)
+            || self.learning.notes.get(key).is_some_and(|note| note.with_agent)
     }
 
     /// Whether it is known to apply, and has come through all that was tried on it.
@@ -128,24 +128,39 @@ impl Core {
         let (key, distils) = (&self.state.runs[run].task, self.state.runs[run].distils);
         let (task, campaign) = (&self.state.tasks[key], &self.state.campaigns[&key.0]);
         let without_agent = !distils && !self.has_agent(key, task);
-        let plain = Guidance {
+        let mut plain = Guidance {
             hints: campaign.hints.clone(),
+            requests: task.feedback.requests.iter().map(|request| request.text.clone()).collect(),
+            answers: task.feedback.answers.clone(),
+            accepted_patch: task.prior.as_ref().map(|prior| prior.patch_digest.clone()),
             is_learning: self.may_learn(key),
             without_agent,
             ..Guidance::default()
         };
+        if distils {
+            (plain.requests, plain.answers) = Default::default();
+        }
         let Some((track, learn)) = self.track(key).zip(campaign.learn.as_ref()) else { return plain };
         let draw = u32::from_str_radix(&digest(run)[..8], 16).unwrap_or(0);
         let is_drawn = f64::from(draw) < learn.audit * 2_f64.powi(32);
         let recipe =
             |it: &Attempt| Recipe { number: it.number, script: it.script.clone(), audit: is_drawn || !it.is_confirmed };
-        let starts_afresh = distils || (task.redo.is_none() && task.start_patch.is_none());
+        let starts_afresh = distils || (!task.has_earlier_patch() && task.feedback.requests.is_empty());
         Guidance {
             recipes: track.admitted().filter(|_| starts_afresh).map(recipe).collect(),
             example: (starts_afresh && !without_agent).then(|| self.nearest_example(key, track)).flatten(),
             lessons: track.lessons.clone(),
             distil: track.distil.clone().filter(|_| distils),
             ..plain
+        }
+    }
+
+    /// Keeps a campaign's recipes under another digest.
+    pub fn move_track(&mut self, name: &Name, from: &str, to: Option<&String>) {
+        if let Some((to, track)) =
+            to.and_then(|to| Some((to, self.learning.tracks.remove(&(name.clone(), from.into()))?)))
+        {
+            self.learning.tracks.insert((name.clone(), to.clone()), track);
         }
     }
 

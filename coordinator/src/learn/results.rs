@@ -114,6 +114,13 @@ impl Core {
         self.reschedule = true;
     }
 
+    /// A distilling run's prompt is made from the spec, so it does not outlive an edit.
+    pub fn interrupt_distilling(&mut self, name: &Name) {
+        for key in self.tracks_of(name).map(|(key, _)| key.clone()).collect::<Vec<_>>() {
+            self.end_distilling(&key, Ending::Interrupted("the spec changed while it was being written".into()));
+        }
+    }
+
     /// Stops a distilling run whose campaign no longer has a use for it.
     pub fn review_distilling(&mut self, name: &Name) {
         let is_idle = |(key, track): &(&TrackKey, &Track)| {

@@ -62,11 +62,12 @@ impl Core {
                 (Status::Success, Some(end)) if end.outcome.made.as_ref().is_some_and(|made| made.by_agent) => {
                     let is_used = self.learning.notes.get(key).is_some_and(|note| note.used_for.is_some());
                     if is_used { &mut round.used } else { &mut round.fresh }.push(key.clone());
-                    round.agent_tokens += end.spent.tokens();
+                    // A patch that was verified again was paid for by an earlier run.
+                    round.agent_tokens += if end.outcome.steps > 0 { end.spent } else { task.spent }.tokens();
                 }
                 (Status::Blocked, _) | (_, Some(_)) => {}
                 _ if self.waits_to_learn(key, task) => round.waiting.push(key.clone()),
-                _ if task.profile.is_none() && !self.state.campaigns[name].profiles.is_empty() => is_scanning = true,
+                _ if task.profile.is_none() && !self.state.works[name].profiles.is_empty() => is_scanning = true,
                 _ => round.is_busy = true,
             }
         }

@@ -11,8 +11,7 @@ use crate::core::{Core, Refusal};
 impl Core {
     pub fn learning_view(&self, name: &Name) -> Option<learn::Learning> {
         let campaign = &self.state.campaigns[name];
-        let is_current =
-            |fingerprint: &String| campaign.fingerprint == *fingerprint || campaign.profiles.contains(fingerprint);
+        let is_current = |track: &String| self.fingerprints[name].tracks().any(|it| it == track);
         let mut view = learn::Learning {
             profiles: self.state.works[name].profiles.iter().map(|it| it.if_file.clone()).collect(),
             recipes: Vec::new(),

@@ -169,7 +169,7 @@ impl Errand<'_> {
         if let Some(found) = found.filter(|_| feedback) {
             let (forge, id) = (self.forge()?, format!("checks {}", pushed.commit));
             if report.seen.as_ref().is_some_and(|seen| seen.checks == Checks::Failed) && !heard.contains(&id) {
-                remarks.push(Remark { id, text: forge.failures(&place.project, &found).await? });
+                remarks.push(Remark { id, text: forge.failures(&place.project, &found).await?, is_by_person: false });
             }
             remarks.extend(forge.comments(&place.project, found.number, heard).await?);
         }
@@ -198,6 +198,9 @@ impl Errand<'_> {
             self.confirm().await?;
             forge.merge(project, found.number, &pushed.commit, method).await?;
             report.seen.iter_mut().for_each(|seen| seen.state = PullState::Merged);
+            // The merge is done, whether or not the forge now tells of it.
+            let merged = forge.request(project, found.number).await.ok().and_then(|found| found.seen().merged);
+            report.seen.iter_mut().for_each(|seen| seen.merged = merged.clone());
         }
         let is_merged = report.seen.as_ref().is_some_and(|seen| seen.state == PullState::Merged);
         if is_merged && how.delete_branch { self.delete_branch(pushed).await } else { Ok(()) }

@@ -16,6 +16,7 @@ mod plan;
 mod push;
 mod queue;
 mod request;
+mod take_back;
 mod text;
 mod upkeep;
 mod views;
@@ -27,7 +28,11 @@ use std::{
 };
 
 use jiff::Timestamp;
-use muster_proto::{ids::Name, pull::PullRequest, status::Status};
+use muster_proto::{
+    ids::{Name, RunId},
+    pull::PullRequest,
+    status::Status,
+};
 
 pub use self::{job::serve, plan::plan};
 use self::{
@@ -118,6 +123,16 @@ impl Core {
         }
     }
 
+    /// The run `now` has verified the very patch of `before` again, so what was published of that still stands.
+    pub fn carry_over_request(&mut self, key: &TaskKey, before: &RunId, now: &RunId) {
+        self.change_request(key, |request| {
+            request.pushed.iter_mut().filter(|it| it.run == *before).for_each(|it| it.run = now.clone());
+            for applied in request.applied.iter_mut().filter(|it| it.run == *before) {
+                (applied.run, applied.has_old_evidence) = (now.clone(), true);
+            }
+        });
+    }
+
     /// The campaign is about to be deleted. Its requests stay on the forge.
     pub fn forget_pulls(&mut self, name: &Name) {
         for key in self.publishing.of(name).map(|(key, _)| key.clone()).collect::<Vec<_>>() {
@@ -153,7 +168,9 @@ impl Core {
     fn want(&mut self, key: &TaskKey, want: Want) {
         self.publisher.awake.insert(key.clone());
         self.change_request(key, |request| {
-            (request.want, request.problem, request.attempts, request.not_before) = (Some(want), None, 0, None);
+            // An order to merge does not mend what publishing or upkeep left for a person.
+            request.problem.take_if(|_| request.merge_failed || !matches!(want, Want::Merge(_)));
+            (request.want, request.attempts, request.not_before) = (Some(want), 0, None);
         });
     }
 

@@ -55,6 +55,8 @@ impl Core {
                 proposals.extend(self.proposal(&key));
             } else if outdated {
                 self.queue_publication(&key, Some(order.approved));
+                let run = self.state.tasks[&key].run.clone();
+                self.change_request(&key, |request| request.may_take_back = run.filter(|_| order.take_back));
                 queued.push(key);
             } else {
                 self.change_request(&key, |request| request.problem = None);

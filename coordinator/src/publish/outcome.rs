@@ -86,8 +86,9 @@ impl Core {
         let most = if self.settings.mode == Mode::Local { MOST_ATTEMPTS_LOCAL } else { MOST_ATTEMPTS_SHARED };
         self.change_request(key, |request| {
             if let Some(mut seen) = seen {
-                // The forge is not asked about these once it is over, and the pause needs them.
-                if let Some(before) = request.seen.as_ref().filter(|_| !seen.is_open()) {
+                // Not every job asks about these once it is over, and the pause needs them.
+                let is_silent = !seen.is_open() && (seen.checks, seen.review) == Default::default();
+                if let Some(before) = request.seen.as_ref().filter(|_| is_silent) {
                     (seen.checks, seen.review) = (before.checks, before.review);
                 }
                 request.seen = Some(seen);
@@ -101,7 +102,13 @@ impl Core {
                     request.not_before = Some(now + Duration::from_secs((1 << request.attempts.min(9)).min(300)));
                     (request.attempts, request.setback) = (request.attempts + 1, Some(why));
                 }
-                fault => (request.want, request.problem) = (None, fault.map(|it| shorten(&it.to_string(), 2000))),
+                fault => {
+                    request.want = None;
+                    if let Some(fault) = fault {
+                        request.merge_failed = matches!(want, Some(Want::Merge(_))) && request.problem.is_none();
+                        request.problem.get_or_insert_with(|| shorten(&fault.to_string(), 2000));
+                    }
+                }
             }
         });
         if let Some(findings) = findings {

@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use muster_git::{Bench, Draft};
+use muster_proto::ids::RunId;
 
 use super::{
     forge::{Fault, Found, Text, locate},
@@ -21,6 +22,7 @@ impl Errand<'_> {
             report.seen = Some(seen);
             return Ok(());
         }
+        self.keep_what_was_asked_for(proposal).await?;
         let pushed = self.push(&bench, proposal, place, tip).await?;
         let (job, noted) = (self.job.clone(), pushed.clone());
         self.coordinator.ask(move |core| core.note_push(&job, noted)).await?;
@@ -64,6 +66,10 @@ impl Errand<'_> {
         }
         report.applied = Some(wanted);
         Ok(())
+    }
+
+    pub(super) async fn patch(&self, proposal: &Proposal, run: &RunId) -> Result<Vec<u8>, Fault> {
+        self.bus.run_log(&proposal.scope, run).patch().await.map_err(|error| Fault::Passing(error.to_string()))
     }
 
     /// Where it goes, and the commit that its branch has now.
@@ -128,8 +134,7 @@ impl Errand<'_> {
             );
         }
         bench.fetch(&upstream, job.repo.git_ref.as_deref(), base).await?;
-        let patch = self.bus.run_log(&proposal.scope, &proposal.run).patch().await;
-        let content = bench.apply(base, patch.map_err(|error| Fault::Passing(error.to_string()))?).await?;
+        let content = bench.apply(base, self.patch(proposal, &proposal.run).await?).await?;
         let commit = match tip.clone().filter(|_| there.as_ref() == Some(&content)) {
             Some(commit) => commit,
             None => {
@@ -155,8 +160,8 @@ impl Errand<'_> {
             Some(same) => (same.replaced.clone(), same.at),
             None => (earlier.map(|earlier| earlier.commit.clone()), Timestamp::now()),
         };
-        let (run, fingerprint, models) = (proposal.run.clone(), proposal.fingerprint.clone(), proposal.models.clone());
-        Ok(Pushed { place, run, fingerprint, base_commit: base.clone(), commit, replaced, at, models })
+        let (run, models) = (proposal.run.clone(), proposal.models.clone());
+        Ok(Pushed { place, run, base_commit: base.clone(), commit, replaced, at, models })
     }
 }
 

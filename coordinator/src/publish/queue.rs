@@ -159,7 +159,10 @@ impl Core {
     }
 
     pub(super) fn may_merge(&self, key: &TaskKey, request: &Request) -> bool {
-        self.state.tasks[key].listed && self.newer_result(key, request).is_none() && !self.lacks_approval(key, request)
+        self.state.tasks[key].listed
+            && request.unfinished().is_none()
+            && self.newer_result(key, request).is_none()
+            && !self.lacks_approval(key, request)
     }
 
     fn upkeep_step(&self, key: &TaskKey) -> Step {

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use muster_proto::{
     ids::RunId,
     message::Redo,
-    pull::{Checks, Method, PullState, Reviewed, Wait},
+    pull::{Checks, Merged, Method, PullState, Reviewed, Wait},
 };
 use serde::{Deserialize, Serialize};
 
@@ -28,6 +28,8 @@ pub struct Request {
     pub not_before: Option<Timestamp>,
     /// Why the last want was given up.
     pub problem: Option<String>,
+    /// The problem is that of a merge, which may simply be tried again.
+    pub merge_failed: bool,
     /// Why the last job will be tried again, or the last look failed.
     pub setback: Option<String>,
     pub pushed: Option<Pushed>,
@@ -43,6 +45,8 @@ pub struct Request {
     pub heard: BTreeSet<String>,
     /// The last base that upkeep tried, so that a failure is not paid for again and again.
     pub tried_base: Option<String>,
+    /// The run whose patch may be pushed though it undoes what a reviewer asked for.
+    pub may_take_back: Option<RunId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -85,7 +89,6 @@ impl Place {
 pub struct Pushed {
     pub place: Place,
     pub run: RunId,
-    pub fingerprint: String,
     pub base_commit: String,
     pub commit: String,
     /// The commit before it, which the forge may still show for a while.
@@ -103,6 +106,9 @@ pub struct Applied {
     pub people: String,
     pub draft: bool,
     pub branch_only: bool,
+    /// The same patch has since passed other checks than its body names.
+    #[serde(default)]
+    pub has_old_evidence: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -115,6 +121,8 @@ pub struct Seen {
     pub mergeable: Mergeable,
     pub checks: Checks,
     pub review: Reviewed,
+    #[serde(default)]
+    pub merged: Option<Merged>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -173,6 +181,14 @@ impl Request {
     /// Whether the forge may have opened it, and the answer been lost.
     pub fn may_be_open_unseen(&self) -> bool {
         self.pushed.is_some() && self.seen.is_none() && (self.applied.is_none() || self.wants_publishing())
+    }
+
+    /// Why a person must look before it is merged, if publishing or upkeep has left something undone.
+    pub fn unfinished(&self) -> Option<&str> {
+        let is_unasked = self.applied.as_ref().is_none_or(|applied| applied.people.is_empty());
+        let unasked = (is_unasked && self.open().is_some())
+            .then_some("its reviewers, assignees or labels are not all set: publish it again");
+        self.problem.as_deref().filter(|_| !self.merge_failed).or(unasked)
     }
 
     /// If it is open, and Muster's own.

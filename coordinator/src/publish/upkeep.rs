@@ -10,7 +10,7 @@ use super::{
     forge::Remark,
     request::{Mergeable, Request, foreign_commits},
 };
-use crate::{core::Core, state::TaskKey};
+use crate::{campaigns::Base, core::Core, state::TaskKey};
 
 const LONGEST_NOTE: usize = 20_000;
 
@@ -36,14 +36,16 @@ impl Core {
         // After any run but upkeep's own failure, the published patch has been replaced, withdrawn or sent back.
         let failed_to_follow = task.run == request.upkept && end.outcome.status() != Status::Success;
         let superseded = task.run.as_ref() != Some(&pushed.run) && !failed_to_follow;
-        if superseded || task.fingerprint != pushed.fingerprint || !task.listed || request.want.is_some() {
+        if superseded || !task.listed || request.want.is_some() {
             return;
         }
         // A patch made again has no verdicts, so upkeep would undo the rejection.
         if self.is_rejected(key) {
             return;
         }
-        let complain = |core: &mut Self, why: String| core.change_request(key, |it| it.problem = Some(why));
+        let complain = |core: &mut Self, why: String| {
+            core.change_request(key, |it| (it.problem, it.merge_failed) = (Some(why), false))
+        };
         match branch_tip {
             Some(tip) if tip == pushed.commit => {}
             Some(_) => return complain(self, foreign_commits(&request.branch)),
@@ -66,9 +68,12 @@ impl Core {
         }
         let told: Vec<&str> = remarks.iter().map(|remark| remark.text.as_str()).collect();
         let note = (!told.is_empty()).then(|| shorten(&told.join("\n\n"), LONGEST_NOTE));
-        let redo = Redo { from: pushed.run.clone(), note };
-        if let Err(refusal) = self.redo(key, redo.clone(), latest) {
+        let redo = Redo::new(pushed.run.clone(), note);
+        if let Err(refusal) = self.redo(key, redo.clone(), if latest { Base::Latest } else { Base::Pinned }) {
             return complain(self, refusal.to_string());
+        }
+        for remark in remarks.iter().filter(|remark| remark.is_by_person) {
+            self.change_task(key, |task| task.feedback.ask_for(remark.text.clone(), &pushed.run));
         }
         if !latest {
             // A rebase that failed has left the task on a later base.

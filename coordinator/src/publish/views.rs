@@ -64,6 +64,7 @@ impl Core {
             waits_for,
             detail: request.problem.clone().or(why.flatten()).or(request.setback.clone()).or(unopened),
             rounds: request.rounds,
+            merged: seen.and_then(|seen| seen.merged.clone()),
         })
     }
 
@@ -111,8 +112,8 @@ impl Core {
             return Some((Wait::Attention, Some(why)));
         } else if request.open().is_some() && self.lacks_approval(key, request) {
             Wait::Approval
-        } else if request.problem.is_some() {
-            Wait::Attention
+        } else if let Some(why) = request.problem.as_deref().or(request.unfinished()) {
+            return Some((Wait::Attention, Some(why.into())));
         } else {
             request.obstacle(clock)?
         };

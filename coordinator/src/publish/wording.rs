@@ -4,6 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use muster_proto::{
     ids::{Name, RunId, digest},
+    phase::Phase,
     pull::{Preview, PullRequest, TICKET_FORMS, is_branch, ticket},
     repo::Repo,
     template,
@@ -15,7 +16,7 @@ use super::{
     request::Applied,
     text::{cut, fenced, inert, literal, one_line, slug, without_html},
 };
-use crate::{code_span, core::Core, state::TaskKey};
+use crate::{code_span, core::Core, feedback::ChangeRequest, state::TaskKey};
 
 const BEGIN: &str = "<!-- muster: evidence -->";
 const END: &str = "<!-- muster: end -->";
@@ -33,10 +34,11 @@ pub struct Proposal {
     pub settings: Arc<PullRequest>,
     pub scope: String,
     pub run: RunId,
-    pub fingerprint: String,
+    pub requested: Vec<ChangeRequest>,
     pub base_commit: String,
     pub models: BTreeSet<String>,
     pub branch_only: bool,
+    pub goes_on_from_pushed: bool,
     campaign: Name,
     repo: Repo,
     branch: String,
@@ -60,20 +62,16 @@ impl Core {
         let earlier = pushed.filter(|it| it.run == run || task.redo.as_ref().is_some_and(|redo| redo.from == it.run));
         let mut models = earlier.map(|pushed| pushed.models.clone()).unwrap_or_default();
         let made = end.outcome.made.as_ref();
-        // A run that only went on from an earlier patch is on the ladder's first rung, whichever model made that.
-        if end.outcome.steps > 0 || (models.is_empty() && made.is_some_and(|made| made.by_agent)) {
-            models.extend(campaign.models.get(task.rung).map(|model| model.model.clone()));
-        }
+        models.extend(made.and_then(|made| made.model.as_ref()).map(|model| model.model.clone()));
         let view = self.task_view(key);
         let dollars = view.cost_usd_all_runs.map(|usd| format!("{usd}, ")).unwrap_or_default();
-        let work = layers.resolve();
         let image_id: String = end.outcome.image_id.chars().take(19).collect();
         Some(Proposal {
             branch_only: settings.branch_only || forge::locate(&self.settings.config, &task.repo.url).is_none(),
             settings,
             scope: campaign.scope.clone(),
             run,
-            fingerprint: task.fingerprint.clone(),
+            requested: task.feedback.requests.clone(),
             base_commit: end.outcome.base_commit.clone().or(task.base_commit.clone())?,
             models,
             by_recipe: made.is_some_and(|made| !made.recipes.is_empty()),
@@ -81,12 +79,17 @@ impl Core {
             campaign: key.0.clone(),
             repo: task.repo.clone(),
             branch: request.map_or_else(|| self.branch_for(key), |request| request.branch.clone()),
+            goes_on_from_pushed: earlier.is_some(),
             is_update: pushed.is_some(),
             answers_feedback: earlier.is_some() && task.redo.as_ref().is_some_and(|redo| redo.note.is_some()),
             asked: layers.summary(),
             has_agent: layers.has_agent(),
-            checks: work.checks().map(|(_, command)| command.run.clone()).collect(),
-            image: format!("{} {image_id}", work.sandbox.image),
+            checks: Phase::CHECKS
+                .iter()
+                .flat_map(|phase| &layers.commands(*phase).0)
+                .map(|it| it.run.clone())
+                .collect(),
+            image: format!("{} {image_id}", layers.sandbox().image),
         })
     }
 }
@@ -214,6 +217,7 @@ impl Proposal {
             people: digest(&self.people()),
             draft: self.settings.draft,
             branch_only: self.branch_only,
+            has_old_evidence: false,
         }
     }
 

@@ -15,7 +15,7 @@ use std::collections::{BTreeMap, HashSet};
 use jiff::Timestamp;
 use muster_proto::{
     api::{Selection, State},
-    ids::{Name, RunId, TaskId},
+    ids::{Name, RunId, TaskId, digest},
     message::Redo,
     review::{Ruling, Verdict, held},
     spec::Invalid,
@@ -27,6 +27,7 @@ pub use self::{
     groups::{Groups, count_groups},
 };
 use crate::{
+    campaigns::Base,
     core::{Core, Mode, Refusal},
     state::{Task, TaskKey},
     table::tables,
@@ -35,6 +36,8 @@ use crate::{
 tables! {
     Reviews, ReviewRows {
         verdicts: TaskId => Verdicts,
+        /// By a digest of the repository and the patch, so that a rejection holds in any campaign that makes that patch.
+        rejections: String => Rejection,
     }
 }
 
@@ -46,6 +49,13 @@ pub struct Verdicts {
     shapes: BTreeMap<String, bool>,
     /// Whether every shape of the patch was approved.
     whole: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Rejection {
+    /// Where it was given.
+    campaign: Name,
+    verdicts: Verdicts,
 }
 
 /// A successful task's patch, without its text.
@@ -77,6 +87,10 @@ fn binding(task: &Task) -> Option<&str> {
     has_patch.then_some(&outcome.patch_digest)
 }
 
+fn rejection_key(task: &Task, patch_digest: &str) -> String {
+    digest(&(task.repo.identity().0, patch_digest))
+}
+
 impl Core {
     /// Whether a person has approved the task's patch as it is now.
     pub fn is_approved(&self, key: &TaskKey) -> bool {
@@ -87,15 +101,42 @@ impl Core {
         self.verdicts(&self.state.tasks[key]).is_some_and(Verdicts::has_rejection)
     }
 
+    /// Returns true if a person has rejected this patch for the task's repository, in any campaign.
+    pub fn was_rejected(&self, key: &TaskKey, patch_digest: &str) -> bool {
+        self.rejection(&self.state.tasks[key], patch_digest).is_some()
+    }
+
+    fn rejection(&self, task: &Task, patch_digest: &str) -> Option<&Verdicts> {
+        let rejections = Some(&self.reviews.rejections).filter(|all| !all.is_empty())?;
+        rejections.get(&rejection_key(task, patch_digest)).map(|rejection| &rejection.verdicts)
+    }
+
+    /// Lets a rejection follow the task's patch, and ends its reuse; or takes that back.
+    pub fn follow_verdicts(&mut self, key: &TaskKey) {
+        let task = &self.state.tasks[key];
+        let Some(verdicts) = self.reviews.verdicts.get(&task.id).cloned() else { return };
+        let of_patch = rejection_key(task, &verdicts.patch);
+        if !verdicts.has_rejection() {
+            self.reviews.rejections.remove(&of_patch);
+            return;
+        }
+        if let Some(end) = task.end.as_ref().filter(|end| end.outcome.patch_digest == verdicts.patch) {
+            self.state.verified.remove(&end.outcome.fingerprint);
+        }
+        self.reviews.rejections.insert(of_patch, Rejection { campaign: key.0.clone(), verdicts });
+    }
+
     /// The campaign is about to be deleted.
     pub fn forget_reviews(&mut self, name: &Name) {
         for (_, task) in self.state.all_tasks_of(name) {
             self.reviews.verdicts.remove(&task.id);
         }
+        self.reviews.rejections.retain(|rejection| rejection.campaign != *name);
     }
 
     fn verdicts(&self, task: &Task) -> Option<&Verdicts> {
-        self.reviews.verdicts.get(&task.id).filter(|verdicts| Some(&*verdicts.patch) == binding(task))
+        let patch = binding(task)?;
+        self.rejection(task, patch).or(self.reviews.verdicts.get(&task.id).filter(|verdicts| verdicts.patch == patch))
     }
 
     fn verdicts_or_none_yet(&self, task: &Task) -> Option<Verdicts> {
@@ -146,6 +187,7 @@ impl Core {
         for (key, mut verdicts, covered) in chosen {
             if verdicts.apply(verdict, &covered) || note.is_some() {
                 self.reviews.verdicts.insert(covered.task, verdicts);
+                self.follow_verdicts(&key);
                 self.change_task(&key, |_| {});
                 changed.push((key, covered.paths));
             }
@@ -170,8 +212,9 @@ impl Core {
     ) -> Result<(), Refusal> {
         for (key, paths) in tasks {
             let Some(from) = self.state.tasks[&key].run.clone() else { continue };
-            let note = Some(format!("{}\n\nIn: {}", note.trim(), paths.join(", ")));
-            self.redo(&key, Redo { from, note }, false)?;
+            let note = format!("{}\n\nIn: {}", note.trim(), paths.join(", "));
+            self.redo(&key, Redo::new(from.clone(), Some(note.clone())), Base::Pinned)?;
+            self.change_task(&key, |task| task.feedback.ask_for(note, &from));
         }
         self.resume_for_redoing(name, by)
     }

@@ -2,6 +2,7 @@
 
 mod discovery;
 mod faults;
+mod feedback;
 mod publishing;
 mod queue;
 mod remotes;
@@ -43,6 +44,7 @@ on_each_forge! {
     faults::a_rate_limit_is_waited_out_across_a_restart,
     faults::a_request_that_the_lookup_missed_is_taken_over_when_the_forge_refuses_a_second,
     faults::a_push_just_before_the_merge_is_not_merged,
+    feedback::what_a_reviewer_asked_for_outlives_an_edit_and_the_merge_is_stored_as_it_was_seen,
     queue::ci_is_not_flooded_and_failing_checks_pause_the_queue,
     upkeep::feedback_adds_a_commit_and_a_conflict_goes_to_the_agent,
 }

@@ -1,6 +1,7 @@
 //! Grouped review, the pages and the report.
 
 mod access;
+mod feedback;
 mod groups;
 mod local;
 mod pages;
@@ -9,7 +10,7 @@ mod pulls;
 use muster_testkit::{Call, Fleet, Model, Project, Reply, browser::Browser};
 use serde_json::{Value, json};
 
-use crate::use_agent;
+use crate::{at_a_terminal, use_agent};
 
 const TOKEN: &str = "the-admin-token";
 
@@ -61,14 +62,4 @@ fn each(list: &Value, pick: impl Fn(&Value) -> Value) -> Value {
 fn approved(project: &Project) -> Vec<String> {
     let tasks = project.live_tasks();
     tasks.iter().filter(|task| task["approved"] == true).map(|task| text(&task["repo"]).replace("repos/", "")).collect()
-}
-
-/// Runs `muster` on a terminal, with `keys` typed into it.
-fn at_a_terminal(project: &Project, arguments: &str, keys: &str) -> String {
-    let command = project.command("");
-    let env =
-        command.get_envs().filter_map(|(name, value)| Some(format!("{}='{}' ", name.display(), value?.display())));
-    let muster = format!("env -i {} {} {arguments}", env.collect::<String>(), command.get_program().display());
-    project.write("keys", keys);
-    project.sh(&format!("timeout 120 script -qec \"{muster}\" /dev/null < keys")).replace("\r\n", "\n")
 }

@@ -64,8 +64,9 @@ impl Agent {
                 (self.altered, self.generated) = (Some(altered.into_iter().collect()), generated.into_iter().collect());
                 self.after_preparing.take().unwrap_or(Stage::Prepared)
             }
-            (Event::Scripted { changes, failure, note }, _) => {
+            (Event::Scripted { changes, failure, note, digest, is_cleared }, _) => {
                 self.checkpoint(changes);
+                (self.script_digest, self.waived) = (digest, is_cleared);
                 failure.map(Stage::Failed).or(note.map(Stage::Sent)).unwrap_or(Stage::Done)
             }
             (Event::Applied { recipe, changes }, stage) => {
@@ -134,7 +135,7 @@ impl Agent {
             (Event::Decided { .. }, stage) => stage,
             (Event::Finished { outcome, .. }, stage) => {
                 self.before_end = stage;
-                Stage::Finished(outcome)
+                Stage::Finished(outcome.into())
             }
         };
     }

@@ -35,7 +35,7 @@ pub enum Next {
     Do(Action),
     Fail(Failure),
     Wait(Block),
-    Report(Outcome),
+    Report(Box<Outcome>),
 }
 
 #[derive(Debug, PartialEq)]
@@ -94,7 +94,7 @@ enum Stage {
         before: Box<Stage>,
     },
     Failed(Failure),
-    Finished(Outcome),
+    Finished(Box<Outcome>),
 }
 
 #[derive(Default)]
@@ -151,6 +151,7 @@ pub struct Agent {
     /// The script that a distilling run has had accepted, and how it did elsewhere.
     pub written: Option<String>,
     trials: Vec<Trial>,
+    script_digest: Option<String>,
     judged: bool,
     audited: bool,
     missing_verdicts: u32,
@@ -206,8 +207,9 @@ impl Agent {
     fn usual_step(&self, work: &Work, task: &Assignment) -> Next {
         let most_steps = if task.guidance.distil.is_some() { MOST_DISTILLING_STEPS } else { u64::MAX };
         let out_of_steps = self.steps >= task.budget.run_steps.get().min(most_steps);
+        let is_rejected = task.redo.as_ref().is_some_and(|redo| redo.is_rejected);
         let no_more_rounds =
-            work.instruction.is_none() || out_of_steps || self.rounds > task.budget.verify_rounds.into();
+            work.instruction.is_none() || is_rejected || out_of_steps || self.rounds > task.budget.verify_rounds.into();
         let tell = |template: &str, failure: &Failure| template.replace("{failure}", &failure.detail);
         let fail = |reason, detail: String| Next::Fail(Failure::new(reason, detail));
         Next::Do(match &self.stage {
@@ -280,9 +282,16 @@ impl Agent {
         }
     }
 
-    pub fn made(&self) -> Made {
+    pub fn made(&self, task: &Assignment) -> Made {
         let recipes = self.recipes.iter().filter(|(_, changed)| **changed).map(|(number, _)| *number).collect();
-        Made { by_agent: self.steps > 0, recipes, audited: self.audited }
+        Made {
+            by_agent: self.steps > 0,
+            recipes,
+            audited: self.audited,
+            by_person: task.start_patch.is_some(),
+            model: task.model.clone().filter(|_| self.steps > 0),
+            script: self.script_digest.clone(),
+        }
     }
 
     /// All that the patch holds.

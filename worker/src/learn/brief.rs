@@ -1,6 +1,6 @@
 //! What the first prompt says of what the campaign has learned.
 
-use muster_proto::{ids::RunId, learn::Distil, text::shorten};
+use muster_proto::{ids::RunId, learn::Distil, message::Assignment, text::shorten};
 
 use crate::{
     agent::{
@@ -13,11 +13,12 @@ use crate::{
 
 /// Enough to show the style of a change. It is paid for at each step.
 const EXAMPLE_BYTES: usize = 2500;
+const MOST_FEEDBACK_BYTES: usize = 60_000;
 const MOST_DIFF_BYTES: usize = 36_000;
 
 pub async fn for_agent(context: Context<'_>) -> Result<String, Stop> {
     let guidance = &context.task.guidance;
-    let mut text = hints(context);
+    let mut text = hints(context) + &feedback(context.task);
     text += &section(
         "Why patches for other repositories were first rejected",
         "",
@@ -69,6 +70,15 @@ pub async fn for_distilling(context: Context<'_>, sandbox: &mut Sandbox, distil:
         );
     }
     Ok(text)
+}
+
+/// What people have said in the task's earlier runs, but for the note that this run was started with.
+fn feedback(task: &Assignment) -> String {
+    let note = task.redo.as_ref().and_then(|redo| redo.note.as_deref()).unwrap_or_default();
+    let requests = task.guidance.requests.iter().filter(|request| !note.contains(*request));
+    let all = section("What reviewers have asked for in this repository; the patch must hold it", "- ", requests)
+        + &section("What people have answered about this repository", "- ", &task.guidance.answers);
+    shorten(&all, MOST_FEEDBACK_BYTES)
 }
 
 fn hints(context: Context<'_>) -> String {

@@ -1,6 +1,5 @@
 //! A worker's part in learning: it sketches a repository, runs recipes, and tries a new one out.
 
-mod agreement;
 mod brief;
 mod trial;
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use muster_proto::{
+    edits::Edits,
     event::{Event, Record},
     learn::{Case, Distil, Fit, Trial},
     message::Assignment,
@@ -12,7 +13,6 @@ use muster_proto::{
     work::Work,
 };
 
-use super::agreement::Edits;
 use crate::{
     agent::Agent,
     clock::Clock,

@@ -247,3 +247,31 @@ fn addresses_keep_their_query_and_take_anthropics_base_in_both_spellings() {
         ["/v1/messages"; 2]
     );
 }
+
+#[tokio::test]
+async fn a_reply_that_is_empty_or_stops_for_an_unknown_reason_is_not_complete() {
+    let whole = |api, said: &str, end: &str| match api {
+        Api::OpenaiChat => json!({"choices": [{"message": {"content": said}, "finish_reason": end}]}),
+        Api::Anthropic => json!({"type": "message", "content": [{"type": "text", "text": said}], "stop_reason": end}),
+        Api::OpenaiResponses => {
+            json!({"status": end, "output": [{"type": "message", "content": [{"type": "output_text", "text": said}]}]})
+        }
+    };
+    for (api, usual) in [(Api::OpenaiChat, "stop"), (Api::Anthropic, "end_turn"), (Api::OpenaiResponses, "completed")] {
+        let mut ends = Vec::new();
+        for (said, end) in [("Done.", usual), ("\n", usual), ("I will now", "recitation")] {
+            ends.push(hear(api, 200, whole(api, said, end).to_string()).await.result.unwrap().end);
+        }
+        assert_eq!(ends, [End::Complete, End::Unclear, End::Unclear], "{api:?}");
+    }
+}
+
+#[tokio::test]
+async fn an_overload_inside_a_stream_costs_nothing_until_the_reply_has_begun() {
+    let error = json!({"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}});
+    let begun = json!({"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": "a"}});
+    for (before, charge) in [(String::new(), Charge::Nothing), (format!("data: {begun}\n\n"), Charge::Unknown)] {
+        let attempt = hear(Api::Anthropic, 200, format!("{before}data: {error}\n\n")).await;
+        assert_eq!((attempt.result.unwrap_err().kind, attempt.charge), (Kind::Overloaded, charge));
+    }
+}

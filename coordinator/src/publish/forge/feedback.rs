@@ -19,6 +19,8 @@ pub struct Remark {
     /// The same each time that it is read, so that the agent hears it once.
     pub id: String,
     pub text: String,
+    /// Otherwise it is the output of checks, which says nothing of a later patch.
+    pub is_by_person: bool,
 }
 
 #[derive(Deserialize)]
@@ -109,9 +111,11 @@ impl Forge {
             };
             writers.insert(user.id, may_write);
             let body = shorten(comment.body.as_deref().unwrap_or_default(), LONGEST_REMARK);
-            remarks.extend(
-                may_write.then(|| Remark { id, text: format!("{} wrote{}:\n{body}", user.name(), comment.place()) }),
-            );
+            remarks.extend(may_write.then(|| Remark {
+                id,
+                text: format!("{} wrote{}:\n{body}", user.name(), comment.place()),
+                is_by_person: true,
+            }));
         }
         Ok(remarks)
     }

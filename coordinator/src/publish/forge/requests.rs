@@ -76,6 +76,11 @@ impl Found {
             mergeable,
             checks: Default::default(),
             review: Default::default(),
+            merged: (self.state() == PullState::Merged).then(|| pull::Merged {
+                commit: Some(either(["/merge_commit_sha", "/squash_commit_sha"]).to_owned())
+                    .filter(|it| !it.is_empty()),
+                at: self.rest["merged_at"].as_str().and_then(|time| time.parse().ok()),
+            }),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use muster_proto::{
     forge::ForgeKind,
-    pull::{Checks, Reviewed},
+    pull::{Checks, PullState, Reviewed},
 };
 use serde::Deserialize;
 use serde_json::Value;
@@ -72,7 +72,7 @@ impl Forge {
             }
         }
         let mut seen = found.seen();
-        if !seen.is_open() {
+        if seen.state == PullState::Closed {
             return Ok((found, seen));
         }
         let base_moved = found.rest["merge_base"] != found.rest["base"]["sha"];

@@ -1,5 +1,8 @@
 //! The core's decisions, one request at a time, for a fleet with one slot.
 
+mod edits;
+mod faults;
+
 use std::{ops::Range, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
@@ -40,7 +43,9 @@ fn try_submit(
     others: Others,
 ) -> Result<Name, Refusal> {
     spec["name"] = json!(name);
-    spec["sandbox"] = json!({"image": "i"});
+    if spec["sandbox"]["image"].is_null() {
+        spec["sandbox"]["image"] = json!("i");
+    }
     spec["repos"] = repos.map(|number| format!("https://git.test/{number}")).collect();
     let admitted = admit(&serde_json::from_value(spec).unwrap(), &core.settings)?;
     Ok(core.submit(&name.parse().unwrap(), admitted, others, "test")?.campaign.name)

@@ -1,13 +1,16 @@
 //! Whether two patches make the same change. Blank lines, and the indentation of lines beside a real change, are
 //! left out: two people who make one change differ in those.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use muster_proto::text::headline;
+use crate::text::headline;
 
 /// How often each line is added or removed, by file.
 #[derive(Default, PartialEq)]
-pub struct Edits(BTreeMap<(String, char, String), usize>);
+pub struct Edits(BTreeMap<Edit, usize>);
+
+/// A file, a sign and a line.
+type Edit = (String, char, String);
 
 impl Edits {
     pub fn of(patch: &[u8]) -> Self {
@@ -58,6 +61,28 @@ impl Edits {
         Self(self.0.keys().chain(other.0.keys()).map(|edit| (edit.clone(), most(edit))).collect())
     }
 
+    /// What the step from `before` to `after` did, that still holds here, and that `next` would undo.
+    pub fn undone(&self, (before, after): (&Self, &Self), next: &Self) -> Self {
+        let is_undone = |edit: &&Edit| {
+            let [before, after, now, next] =
+                [before, after, self, next].map(|it| it.0.get(*edit).copied().unwrap_or(0));
+            after.min(now) > before.max(next) || before.min(next) > after.max(now)
+        };
+        Self(before.0.keys().chain(after.0.keys()).filter(is_undone).map(|edit| (edit.clone(), 1)).collect())
+    }
+
+    /// The edits of the files in which `next` changes fewer lines than `now`. Elsewhere a line may just be reworded.
+    pub fn where_shrunk(mut self, now: &Self, next: &Self) -> Self {
+        let size = |edits: &Self, file: &String| -> usize {
+            let of_file = edits.0.range((file.clone(), '\0', String::new())..).take_while(|(edit, _)| edit.0 == *file);
+            of_file.map(|(_, count)| count).sum()
+        };
+        let files: BTreeSet<String> = self.0.keys().map(|(file, ..)| file.clone()).collect();
+        let shrunk: BTreeSet<String> = files.into_iter().filter(|file| size(next, file) < size(now, file)).collect();
+        self.0.retain(|(file, ..), _| shrunk.contains(file));
+        self
+    }
+
     /// What this has and `other` lacks, in a few lines. Empty if there is nothing.
     pub fn beyond(&self, other: &Self) -> String {
         let more: Vec<_> = self.0.iter().filter(|(edit, count)| other.0.get(*edit) < Some(count)).collect();
@@ -73,6 +98,16 @@ mod tests {
 
     fn edits(hunks: &str) -> Edits {
         Edits::of(format!("diff --git a/f b/f\nindex 1..2\n--- a/f\n+++ b/f\n@@ -1 +1 @@\n{hunks}").as_bytes())
+    }
+
+    #[test]
+    fn a_step_is_undone_only_where_it_still_held() {
+        let (before, after) = (edits("+fix\n z\n+debug\n"), edits("+fix\n z\n+changelog\n"));
+        let undone = |now, next| edits(now).undone((&before, &after), &edits(next)).beyond(&Edits::default());
+        assert_eq!(undone("+fix\n+changelog\n", "+other fix\n+changelog\n"), "");
+        assert_eq!(undone("+fix\n+changelog\n", "+fix\n"), "\n  f: + changelog");
+        assert_eq!(undone("+fix\n+changelog\n", "+fix\n+changelog\n+debug\n"), "\n  f: + debug");
+        assert_eq!(undone("+fix\n+debug\n", "+fix\n+debug\n"), "");
     }
 
     #[test]

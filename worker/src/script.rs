@@ -1,0 +1,85 @@
+//! A run's first changes: a person's patch, an earlier run's, or what `script` makes.
+
+use muster_proto::{
+    event::{Change, Event},
+    ids::digest,
+    message::Redo,
+    phase::Phase,
+    status::{Failure, Reason},
+    text::shorten,
+};
+
+use crate::{
+    agent::{Agent, prompt::quoted},
+    run::{Context, Stop},
+    workspace::{Workspace, refusal},
+};
+
+/// What came of `script`.
+struct Scripted {
+    changes: Vec<Change>,
+    failure: Option<Failure>,
+    digest: String,
+}
+
+impl Workspace<'_> {
+    pub async fn script(&mut self, agent: &Agent) -> Result<Event, Stop> {
+        let task = self.context.task;
+        if let Some(patch) = &task.start_patch {
+            self.drop_sandbox();
+            let changes = self.snapshot(agent).await?.changes_of(&patch.0).await?;
+            return Ok(Event::Scripted { changes, failure: None, note: None, digest: None, is_cleared: false });
+        }
+        match &task.redo {
+            Some(redo) => self.redo(agent, redo).await,
+            None => self.run_script(agent).await.map(|scripted| self.event(scripted, None)),
+        }
+    }
+
+    async fn redo(&mut self, agent: &Agent, redo: &Redo) -> Result<Event, Stop> {
+        let Context { task, work, bus, .. } = self.context;
+        let mut note = redo.note.as_ref().map(|note| include_str!("../prompts/sent_back.md").replace("{note}", note));
+        if let Some(before) = &redo.script {
+            let scripted = self.run_script(agent).await?;
+            if scripted.failure.is_some() || scripted.digest != *before {
+                return Ok(self.event(scripted, note));
+            }
+            self.drop_sandbox();
+        }
+        let patch = bus.run_log(&task.scope, &redo.from).patch().await?;
+        let applied = match patch.is_empty() {
+            true => Ok(Vec::new()),
+            false => refusal(self.snapshot(agent).await?.changes_of(&patch).await)?,
+        };
+        if let Ok(changes) = applied {
+            self.drop_sandbox();
+            return Ok(Event::Scripted { changes, failure: None, note, digest: None, is_cleared: redo.is_cleared });
+        }
+        // A script may well do without the agent.
+        if work.script.is_empty() || note.is_some() || !task.guidance.requests.is_empty() {
+            let earlier = quoted(&shorten(&String::from_utf8_lossy(&patch), 12_000));
+            *note.get_or_insert_default() += &include_str!("../prompts/conflict.md").replace("{patch}", &earlier);
+        }
+        self.run_script(agent).await.map(|scripted| self.event(scripted, note))
+    }
+
+    async fn run_script(&mut self, agent: &Agent) -> Result<Scripted, Stop> {
+        let mut sandbox = self.take_sandbox(agent).await?;
+        let failure =
+            self.phase(&mut sandbox, Phase::Script).await?.err().map(|refused| refused.because(Reason::ScriptFailed));
+        let changes: Vec<Change> = sandbox.scan().await?.into_iter().map(|(change, _)| change).collect();
+        // Only an agent has further use for it.
+        if self.context.work.instruction.is_some() {
+            self.keep_sandbox(sandbox);
+        }
+        let own: Vec<&Change> = changes.iter().filter(|change| !agent.generated.contains(&change.path)).collect();
+        Ok(Scripted { digest: digest(&own), changes, failure })
+    }
+
+    fn event(&self, Scripted { changes, failure, digest }: Scripted, note: Option<String>) -> Event {
+        let Context { task, work, .. } = self.context;
+        let requested = (!task.guidance.requests.is_empty()).then(|| include_str!("../prompts/requested.md").into());
+        let note = note.or(requested).filter(|_| work.instruction.is_some());
+        Event::Scripted { changes, failure, note, digest: Some(digest), is_cleared: false }
+    }
+}
