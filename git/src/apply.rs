@@ -21,7 +21,7 @@ pub async fn apply_to_checkout(checkout: &Path, base_commit: &str, patch: &[u8])
     if !place.is_ok_and(|answer| answer == "true") {
         return Ok(Applied::Refused(format!("{} is not the root of a git checkout", checkout.display())));
     }
-    let apply = |options: &[&str]| git("apply").args(["--whitespace=nowarn"]).args(options).input(patch).run();
+    let apply = |options: &[&str]| git("apply").args(["--whitespace=nowarn"]).args(options).feed(patch);
     // A rename is listed by its new name, so the reverse gives the old one.
     let listing = [apply(&["--numstat", "-z"]).await?, apply(&["--numstat", "-z", "--reverse"]).await?].concat();
     let paths = listing.split_str("\0").filter_map(|record| record.splitn_str(3, "\t").nth(2));
@@ -41,7 +41,7 @@ pub async fn apply_to_checkout(checkout: &Path, base_commit: &str, patch: &[u8])
         }
     };
     // A wrong mode is only a warning to git.
-    let reverse = git("apply").args(["--whitespace=nowarn", "--check", "--reverse"]).input(patch).strict();
-    let already = reverse.run().await.is_ok();
+    let reverse = git("apply").args(["--whitespace=nowarn", "--check", "--reverse"]).strict();
+    let already = reverse.feed(patch).await.is_ok();
     Ok(if already { Applied::Already } else { Applied::Refused(refusal) })
 }

@@ -4,7 +4,10 @@ use std::{ffi::OsStr, io, os::unix::ffi::OsStrExt, path::Path, process::Stdio};
 
 use bstr::ByteSlice;
 use rustix::process::{Pid, Signal, kill_process_group};
-use tokio::{io::AsyncWriteExt, process::Command};
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
+    process::Command,
+};
 
 use crate::Error;
 
@@ -23,7 +26,7 @@ const REPOSITORY_VARIABLES: &[&str] = &[
 pub struct Git {
     command: Command,
     verb: String,
-    input: Vec<u8>,
+    most_output: usize,
     strict: bool,
 }
 
@@ -36,7 +39,7 @@ impl Git {
         }
         command.current_dir(folder).env("LC_ALL", "C").stdout(Stdio::piped());
         command.args(["-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false", verb]);
-        Self { command, verb: verb.to_owned(), input: Vec::new(), strict: false }
+        Self { command, verb: verb.to_owned(), most_output: usize::MAX, strict: false }
     }
 
     /// In one of Muster's own repositories, with nothing of the user's.
@@ -81,11 +84,17 @@ impl Git {
         Self { strict: true, ..self }
     }
 
-    pub fn input(self, input: impl Into<Vec<u8>>) -> Self {
-        Self { input: input.into(), ..self }
+    /// Once it has written this many bytes, it is stopped, and they are its output.
+    pub fn at_most(self, most_output: usize) -> Self {
+        Self { most_output, ..self }
     }
 
-    pub async fn run(mut self) -> Result<Vec<u8>, Error> {
+    pub async fn run(self) -> Result<Vec<u8>, Error> {
+        self.feed(&[]).await
+    }
+
+    /// Runs it with `input` on stdin.
+    pub async fn feed(mut self, input: &[u8]) -> Result<Vec<u8>, Error> {
         // In its own process group, so that Ctrl-C reaches Muster alone and ssh can be ended with git.
         self.command.process_group(0).stdin(Stdio::piped()).stderr(Stdio::piped());
         let spawned = self.command.spawn();
@@ -95,15 +104,18 @@ impl Git {
         let feed = async {
             if let Some(mut stdin) = stdin {
                 // Git's own message says more than a broken pipe would.
-                let _ = stdin.write_all(&self.input).await;
+                let _ = stdin.write_all(input).await;
             }
         };
-        let ((), output) = tokio::join!(feed, child.wait_with_output());
+        let stdout = read(child.stdout.take(), self.most_output);
+        let ((), stdout, output) = tokio::join!(feed, stdout, child.wait_with_output());
         group.0 = None;
-        let output = output?;
+        let (stdout, output) = (stdout?, output?);
         let stderr = output.stderr.trim().to_str_lossy().into_owned();
         match output.status.success() && (stderr.is_empty() || !self.strict) {
-            true => Ok(output.stdout),
+            true => Ok(stdout),
+            // The closed pipe ended it.
+            false if stdout.len() == self.most_output => Ok(stdout),
             false if output.status.code().is_none() => {
                 Err(io::Error::other(format!("git {} ended by {}", self.verb, output.status)).into())
             }
@@ -115,6 +127,16 @@ impl Git {
     pub async fn line(self) -> Result<String, Error> {
         Ok(self.run().await?.trim().to_str_lossy().into_owned())
     }
+}
+
+async fn read(pipe: Option<impl AsyncRead + Unpin>, most: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if let Some(pipe) = pipe {
+        pipe.take(most as u64).read_to_end(&mut bytes).await?;
+    }
+    // Growing leaves up to as much again unused, and a patch is kept for long.
+    bytes.shrink_to_fit();
+    Ok(bytes)
 }
 
 /// Ends a command that is no longer awaited. TERM lets git remove its lock files.

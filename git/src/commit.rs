@@ -43,8 +43,8 @@ impl Bench<'_> {
     /// The same tree that was verified, since it too is made from the patch's text alone.
     pub async fn apply(&self, base: &str, patch: Vec<u8>) -> Result<Sealed, Error> {
         self.git("read-tree").args([base]).run().await?;
-        let apply = self.git("apply").args(crate::snapshot::TO_THE_INDEX).input(patch);
-        apply.run().await.map_err(|error| error.because(Reason::PatchRefused))?;
+        let apply = self.git("apply").args(crate::snapshot::TO_THE_INDEX);
+        apply.feed(&patch).await.map_err(|error| error.because(Reason::PatchRefused))?;
         Ok(Sealed { base: base.to_owned(), tree: self.git("write-tree").line().await? })
     }
 
@@ -66,10 +66,8 @@ impl Bench<'_> {
         for role in ["AUTHOR", "COMMITTER"] {
             git = git.env(format!("GIT_{role}_NAME"), &name).env(format!("GIT_{role}_EMAIL"), &address);
         }
-        git.args([if sign { "--gpg-sign" } else { "--no-gpg-sign" }, "-p", parent, &content.tree])
-            .input(text)
-            .line()
-            .await
+        let git = git.args([if sign { "--gpg-sign" } else { "--no-gpg-sign" }, "-p", parent, &content.tree]);
+        Ok(String::from_utf8_lossy(&git.feed(text.as_bytes()).await?).trim().to_owned())
     }
 
     /// What a fetched commit holds, if Muster made it for this task and nobody has changed that since.

@@ -47,7 +47,7 @@ pub(crate) async fn make(entry: &Path, commit: &str, objects: &Path) -> Result<(
             return Ok(files.iter().try_for_each(|file| link_into(&packs, file))?);
         }
         let pack = git("pack-objects").args(["--quiet", "--revs", "--window=0", "--delta-base-offset"]);
-        pack.args([packs.join("pack")]).input(format!("--shallow {commit}\n{commit}\n")).run().await.map(drop)
+        pack.args([packs.join("pack")]).feed(format!("--shallow {commit}\n{commit}\n").as_bytes()).await.map(drop)
     };
     tokio::try_join!(index.run(), pack).map_err(|error| error.because(Reason::CheckoutFailed))?;
     Ok(fs::rename(draft.keep(), folder(entry, commit))?)

@@ -71,17 +71,12 @@ impl Snapshot {
         if changes.is_empty() {
             return Ok(Patch::default());
         }
-        let scratch = self.scratch()?;
-        let patch =
-            build(&scratch, &self.commit, changes).await.map_err(|error| error.because(Reason::PatchRefused))?;
-        if patch.text.len() > LARGEST_PATCH {
-            return Err(refused(format!("the patch is over 8 MiB. Its largest files: {}", largest(changes))));
-        }
-        Ok(patch)
+        build(self, changes).await.map_err(|error| error.because(Reason::PatchRefused))
     }
 }
 
-async fn build(scratch: &Scratch, commit: &str, changes: &Changes) -> Result<Patch, Error> {
+async fn build(snapshot: &Snapshot, all: &Changes) -> Result<Patch, Error> {
+    let (scratch, commit) = (&snapshot.scratch()?, &snapshot.commit);
     let listing = scratch.git("ls-files").args(["--stage", "-z"]).run().await?;
     let base: Vec<(&[u8], &[u8])> = records(&listing).filter_map(|record| record.split_once_str("\t")).collect();
     let tracked: BTreeSet<&[u8]> = base.iter().map(|(_, path)| *path).collect();
@@ -89,7 +84,7 @@ async fn build(scratch: &Scratch, commit: &str, changes: &Changes) -> Result<Pat
         base.iter().filter(|(stage, _)| stage.starts_with(b"160000")).map(|(_, path)| *path).collect();
     // A file that was made and removed again is no change.
     let changes: Vec<(&Blob, &Content)> =
-        changes.iter().filter(|(path, now)| **now != Content::Deleted || tracked.contains(&path.0[..])).collect();
+        all.iter().filter(|(path, now)| **now != Content::Deleted || tracked.contains(&path.0[..])).collect();
     if changes.len() > MOST_FILES {
         return Err(refused(format!(
             "{} files changed, and a patch takes 10,000. One is {}",
@@ -102,20 +97,28 @@ async fn build(scratch: &Scratch, commit: &str, changes: &Changes) -> Result<Pat
     }
 
     let mut all_paths = tracked.iter().copied().chain(changes.iter().map(|(path, _)| &path.0[..]));
-    let converted = match all_paths.any(|path| path.ends_with(b".gitattributes")) {
-        true => converted_files(scratch, &changes).await?,
+    let converted = match all_paths.any(is_attributes) {
+        true => converted_files(snapshot, scratch, &changes).await?,
         false => BTreeSet::new(),
     };
     stage(scratch, &changes, &converted).await?;
+    if changes.iter().any(|(path, _)| is_attributes(&path.0)) {
+        // Other filters that the patch brings in are set up nowhere yet, so plain git would not run them either.
+        refuse_filtered(scratch, &converted, |filter| filter == b"lfs").await?;
+    }
 
     // `git apply` cannot make a folder where it renames a link away.
     let links: BTreeSet<&[u8]> =
         base.iter().filter(|(stage, _)| stage.starts_with(b"120000")).map(|(_, path)| *path).collect();
     let renames = if changes.iter().any(|(path, _)| links.contains(&path.0[..])) { "--no-renames" } else { "-M" };
-    let diff = |options: &[&str]| scratch.git("diff-index").args(["--cached"]).args(options).args([commit]).run();
-    let (text, names) = tokio::try_join!(diff(&["--patch", "--binary", renames]), diff(&["--name-only", "-z"]))?;
+    let diff = |options: &[&str]| scratch.git("diff-index").args(["--cached"]).args(options).args([commit]);
+    let text = diff(&["--patch", "--binary", renames]).at_most(LARGEST_PATCH + 1);
+    let (text, names) = tokio::try_join!(text.run(), diff(&["--name-only", "-z"]).run())?;
+    if text.len() > LARGEST_PATCH {
+        return Err(refused(format!("the patch is over 8 MiB. Its largest files: {}", largest(all))));
+    }
     let as_text = if text.contains_str("\nGIT binary patch\n") {
-        Some(diff(&["--patch", "--text", renames]).await?)
+        Some(diff(&["--patch", "--text", renames]).run().await?)
     } else {
         None
     };
@@ -123,6 +126,9 @@ async fn build(scratch: &Scratch, commit: &str, changes: &Changes) -> Result<Pat
 }
 
 fn check(path: &Blob, now: &Content, submodules: &[&[u8]]) -> Result<(), Error> {
+    if let Content::Unavailable { why } = now {
+        return Err(refused(format!("{path} cannot be in a patch: {why}")));
+    }
     let odd = |part: &[u8]| {
         // Windows and macOS read these as `.git` too, so git would drop them in silence.
         let name = part.split_str("\\").map(|name| name.split_str(":").next().unwrap_or(name));
@@ -140,42 +146,65 @@ fn check(path: &Blob, now: &Content, submodules: &[&[u8]]) -> Result<(), Error> 
             submodule.as_bstr()
         )));
     }
-    match now {
-        Content::Unavailable { why } => Err(refused(format!("{path} cannot be in a patch: {why}"))),
-        _ => Ok(()),
-    }
+    Ok(())
+}
+
+fn is_attributes(path: &[u8]) -> bool {
+    path.ends_with(b".gitattributes")
 }
 
 /// The files that go through git's built-in conversions. Refuses those that need a filter, such as LFS.
-async fn converted_files<'a>(scratch: &Scratch, changes: &[(&'a Blob, &Content)]) -> Result<BTreeSet<&'a Blob>, Error> {
-    let files = changes.iter().filter(|(_, now)| matches!(now, Content::File { .. }));
-    let mut files: BTreeSet<&Blob> = files.map(|(path, _)| *path).collect();
-    let filters =
-        scratch.git("check-attr").args(["--cached", "--stdin", "-z", "filter"]).input(joined(&files)).run().await?;
-    for [path, _, filter] in filters.split_str("\0").collect::<Vec<_>>().as_chunks().0 {
-        if !matches!(*filter, b"unspecified" | b"unset" | b"set") {
-            let (path, filter) = (path.as_bstr(), filter.as_bstr());
-            return Err(refused(format!(
-                "{path} is stored through the `{filter}` filter, so a patch cannot change it"
-            )));
-        }
-    }
+async fn converted_files<'a>(
+    snapshot: &Snapshot,
+    scratch: &Scratch,
+    changes: &[(&'a Blob, &Content)],
+) -> Result<BTreeSet<&'a Blob>, Error> {
+    let file = |(path, now): &(&'a Blob, &'_ Content)| matches!(now, Content::File { .. }).then_some(*path);
+    let mut files: BTreeSet<&Blob> = changes.iter().filter_map(file).collect();
+    refuse_filtered(scratch, &files, |filter| !matches!(filter, b"unspecified" | b"unset" | b"set")).await?;
     // A file that was committed with CRLF against its attributes would have every line changed.
-    for batch in files.iter().copied().collect::<Vec<_>>().chunks(500) {
-        let paths = batch.iter().map(|path| OsStr::from_bytes(&path.0));
+    let mut deleted = Vec::new();
+    for batch in changes.chunks(500) {
+        let paths = batch.iter().map(|(path, _)| OsStr::from_bytes(&path.0));
         let ends = scratch.git("ls-files").args(["--eol", "-z", "--"]).args(paths).run().await?;
         for (info, path) in records(&ends).filter_map(|record| record.split_once_str("\t")) {
-            if info.starts_with(b"i/mixed") && info.contains_str("attr/text eol=crlf") {
-                let why =
-                    "has mixed line ends that its `eol=crlf` would rewrite; run `git add --renormalize` on it first";
-                return Err(refused(format!("{} {why}", path.as_bstr())));
+            let has_crlf = info.starts_with(b"i/crlf") || info.starts_with(b"i/mixed");
+            match batch.iter().find(|(it, _)| has_crlf && it.0 == path) {
+                Some((path, Content::Deleted)) => deleted.push(*path),
+                Some((path, Content::File { bytes, .. })) if bytes.0.contains_str("\r\n") => {
+                    if info.starts_with(b"i/mixed") && info.contains_str("attr/text eol=crlf") {
+                        let why = "has mixed line ends that its `eol=crlf` would rewrite; run `git add --renormalize` on it first";
+                        return Err(refused(format!("{path} {why}")));
+                    }
+                    // With no attribute so far, it is converted only if the patch itself asks for that.
+                    if !info.trim_end().ends_with(b"attr/") {
+                        files.remove(path);
+                    }
+                }
+                _ => {}
             }
-            if info.starts_with(b"i/crlf") || info.starts_with(b"i/mixed") {
-                files.remove(&Blob(path.to_vec()));
-            }
+        }
+    }
+    // So would one that has only moved.
+    let moved: BTreeSet<Vec<u8>> = snapshot.blobs(deleted).await?.into_values().collect();
+    for (path, now) in changes {
+        if matches!(now, Content::File { bytes, .. } if moved.contains(&bytes.0)) {
+            files.remove(path);
         }
     }
     Ok(files)
+}
+
+/// By the attributes that the scratch index has now.
+async fn refuse_filtered(scratch: &Scratch, files: &BTreeSet<&Blob>, counts: fn(&[u8]) -> bool) -> Result<(), Error> {
+    let filters = scratch.git("check-attr").args(["--cached", "--stdin", "-z", "filter"]).feed(&joined(files)).await?;
+    match filters.split_str("\0").collect::<Vec<_>>().as_chunks().0.iter().find(|[_, _, filter]| counts(filter)) {
+        Some([path, _, filter]) => {
+            let (path, filter) = (path.as_bstr(), filter.as_bstr());
+            Err(refused(format!("{path} is stored through the `{filter}` filter, so a patch cannot change it")))
+        }
+        None => Ok(()),
+    }
 }
 
 /// No link is ever made on this side, so no write can be led out of the scratch folder.
@@ -202,22 +231,23 @@ async fn stage(scratch: &Scratch, changes: &[(&Blob, &Content)], converted: &BTr
         }
     }
     if !verbatim.is_empty() {
-        let ids = scratch.git("hash-object").args(["-w", "--no-filters", "--stdin-paths"]).input(blobs).line().await?;
+        let ids =
+            scratch.git("hash-object").args(["-w", "--no-filters", "--stdin-paths"]).feed(blobs.as_bytes()).await?;
         for ((mode, path), id) in verbatim.iter().zip(ids.lines()) {
-            entries.extend([format!("{mode:o} {id}\t").as_bytes(), &path.0, b"\0"].concat());
+            entries.extend([format!("{mode:o} {}\t", id.as_bstr()).as_bytes(), &path.0, b"\0"].concat());
         }
     }
     let update = || scratch.git("update-index").args(["--add", "--replace", "-z"]);
     if !entries.is_empty() {
-        update().args(["--index-info"]).input(entries).run().await?;
+        update().args(["--index-info"]).feed(&entries).await?;
     }
     if !converted.is_empty() {
-        update().args(["--stdin"]).input(joined(converted)).run().await?;
+        update().args(["--stdin"]).feed(&joined(converted)).await?;
     }
     Ok(())
 }
 
-fn records(output: &[u8]) -> impl Iterator<Item = &[u8]> {
+pub(crate) fn records(output: &[u8]) -> impl Iterator<Item = &[u8]> {
     output.split_str("\0").filter(|record| !record.is_empty())
 }
 

@@ -1,15 +1,17 @@
 //! One commit, ready to be streamed into sandboxes.
 
 use std::{
+    collections::{BTreeMap, BTreeSet},
     fs::{self, File},
     io::{self, BufWriter, PipeWriter, Write},
     path::{Path, PathBuf},
 };
 
-use muster_proto::status::Reason;
+use bstr::ByteSlice;
+use muster_proto::{status::Reason, units::Blob};
 use tempfile::TempDir;
 
-use crate::{Error, Patch, command::Git, dot_git};
+use crate::{Error, Patch, command::Git, dot_git, patch::records};
 
 /// How `git apply` is run, so that what is pushed is what was verified.
 pub(crate) const TO_THE_INDEX: [&str; 2] = ["--cached", "--whitespace=nowarn"];
@@ -55,6 +57,37 @@ impl Snapshot {
         let listing = self.git("ls-tree").args(["-t", "-z", "--name-only", &self.commit]);
         let listing = listing.args(["--"]).args(paths).run().await?;
         Ok(String::from_utf8_lossy(&listing).split_terminator('\0').map(Into::into).collect())
+    }
+
+    /// The bytes that git stores, before any conversion, for those of `paths` that are regular files of the commit.
+    pub async fn blobs<'a>(&self, paths: impl IntoIterator<Item = &'a Blob>) -> Result<BTreeMap<Blob, Vec<u8>>, Error> {
+        let paths: BTreeSet<&[u8]> = paths.into_iter().map(|path| &path.0[..]).collect();
+        if paths.is_empty() {
+            return Ok(BTreeMap::new());
+        }
+        // Only a listing tells a file from a link, and takes any path for what it is.
+        let listing = self.git("ls-tree").args(["-r", "-z", &self.commit]).run().await?;
+        let entries = records(&listing).filter_map(|record| record.strip_prefix(b"100")?.split_once_str("\t"));
+        let files: Vec<_> = entries.filter(|(_, path)| paths.contains(path)).collect();
+        let ids = files.iter().flat_map(|(entry, _)| entry.rsplit_str(" ").take(1).chain([&b"\n"[..]]));
+        let mut output = self.git("cat-file").args(["--batch=%(objectsize)"]).feed(&bstr::concat(ids)).await?;
+        let (mut places, mut next) = (Vec::new(), 0);
+        for (_, path) in files {
+            let header = output.get(next..).and_then(|rest| rest.lines().next()).unwrap_or_default();
+            let size = header.to_str().ok().and_then(|size| size.parse::<usize>().ok());
+            let size = size.ok_or_else(|| io::Error::other(format!("the cache has lost {}", path.as_bstr())))?;
+            let start = next + header.len() + 1;
+            places.push((Blob(path.to_vec()), start..start + size));
+            next = start + size + 1;
+        }
+        // From the end, so that only one file at a time is held twice.
+        let blobs = places.into_iter().rev().map(|(path, place)| {
+            let bytes = output[place.clone()].to_vec();
+            output.truncate(place.start);
+            output.shrink_to_fit();
+            (path, bytes)
+        });
+        Ok(blobs.collect())
     }
 
     /// What a plain clone of the commit holds.
@@ -112,7 +145,7 @@ impl Scratch {
     }
 
     pub async fn stage(&self, patch: &[u8]) -> Result<(), Error> {
-        self.git("apply").args(TO_THE_INDEX).input(patch).run().await.map(drop)
+        self.git("apply").args(TO_THE_INDEX).feed(patch).await.map(drop)
     }
 
     pub fn git(&self, verb: &str) -> Git {

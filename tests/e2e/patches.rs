@@ -104,6 +104,46 @@ fn each_kind_of_change_is_in_the_patch() {
 }
 
 #[test]
+fn what_a_script_does_through_git_is_in_the_patch() {
+    let project = Project::default();
+    let cases = [
+        ("moved", "git mv old new", "R100\told/x.jar\tnew/x.jar\n"),
+        ("built", "mkdir build; mv a build", "R100\ta\tbuild/a\n"),
+        ("untracked", "git rm --cached .env; echo .env >> .gitignore", "D\t.env\nM\t.gitignore\n"),
+        ("forced", "echo 1 > y.jar; git add -f y.jar; git commit -m jar", "A\ty.jar\n"),
+        ("mode", "git update-index --chmod=+x a", "M\ta\n"),
+    ];
+    let base =
+        "mkdir old; echo '*.jar' > .gitignore; seq 9 > old/x.jar; git add -f old; echo a > a; touch .env setup.py";
+    for (name, script) in cases.iter().map(|case| (case.0, case.1)).chain([("nested", "git init inner")]) {
+        project.repo(name, &format!("{base}; echo '{script}' > script"));
+    }
+    project.campaign(json!({"sandbox": {"image": PYTHON}, "script": "sh script", "verify": "git diff --exit-code"}));
+    project.run().exits(1);
+    for (name, _, expected) in cases {
+        let patch = project.artifact(name, "change.patch");
+        let staged = format!("git apply --cached '{}'; git diff --cached --name-status", patch.display());
+        assert_eq!(project.sh(&format!("cd repos/{name}; {staged}")), expected);
+    }
+    assert_has(project.task("nested")["detail"].as_str().unwrap(), "inner/.git cannot be in a patch");
+}
+
+#[test]
+fn a_file_that_was_added_by_force_is_still_watched_in_a_restored_sandbox() {
+    let project = Project::default();
+    project.repo("x", "echo '*.jar' > .gitignore");
+    let model = Model::playing([
+        Reply::shell("echo 1 > x.jar; git add -f x.jar"),
+        Reply::shell("rm x.jar"),
+        Reply::tool("roll_back", json!({"checkpoint": 1})),
+        Reply::shell("git mv x.jar y.jar; echo 2 >> y.jar"),
+    ]);
+    use_agent(&project, &model, json!({"sandbox": {"image": PYTHON}}));
+    project.run().exits(0);
+    assert_eq!(project.in_patched_clone("x", "tail *.jar"), "1\n2\n");
+}
+
+#[test]
 fn caches_and_what_other_phases_wrote_are_left_out() {
     let project = Project::default();
     project.repo("x", "echo '*.log' > .gitignore; touch pom.xml setup.py; mkdir build; echo 1 > build/tool; echo 1 > kept.log; git add -f kept.log");

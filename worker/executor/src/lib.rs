@@ -5,12 +5,17 @@ mod command;
 mod doors;
 mod edit;
 mod files;
+mod index;
+mod moves;
 mod notable;
 pub mod protocol;
+mod seen;
 mod serve;
+mod staged;
 mod tree;
 pub mod tunnel;
 mod unpack;
 mod walk;
 
 pub use serve::serve;
+pub use tree::Tree;

@@ -20,12 +20,12 @@ use twox_hash::XxHash3_64;
 
 use crate::protocol::Request;
 
-/// `written` is told each file's and link's path from `root`, and the hash of its bytes.
+/// `written` is told each file's and link's path from `root`, and the hash of its bytes. Gives the folders.
 pub fn unpack(
     root: &Path,
     requests: &Receiver<Request>,
     written: impl FnMut(OsString, &Metadata, u64),
-) -> io::Result<()> {
+) -> io::Result<Vec<OsString>> {
     let mut chunks = Chunks { requests, current: Cursor::default(), ended: false };
     let unpacked = write_entries(root, &mut chunks, written);
     io::copy(&mut chunks, &mut io::sink())?;
@@ -33,10 +33,15 @@ pub fn unpack(
 }
 
 /// Not `Archive::unpack`, which misnames a long path with a newline in it.
-fn write_entries(root: &Path, source: impl Read, mut written: impl FnMut(OsString, &Metadata, u64)) -> io::Result<()> {
+fn write_entries(
+    root: &Path,
+    source: impl Read,
+    mut written: impl FnMut(OsString, &Metadata, u64),
+) -> io::Result<Vec<OsString>> {
     // In the past, so that any later write shows in a file's time.
     let past = SystemTime::now() - Duration::from_secs(60);
     let (mut archives, mut extensions, mut buffer) = (tar::Archive::new(source), Vec::new(), vec![0; 1 << 16]);
+    let mut folders = Vec::new();
     archives.set_ignore_zeros(true);
     for entry in archives.entries()?.raw(true) {
         let mut entry = entry?;
@@ -48,7 +53,10 @@ fn write_entries(root: &Path, source: impl Read, mut written: impl FnMut(OsStrin
         extensions.clear();
         match header.entry_type() {
             EntryType::XHeader => drop(entry.read_to_end(&mut extensions)?),
-            EntryType::Directory => fs::create_dir_all(path)?,
+            EntryType::Directory => {
+                fs::create_dir_all(path)?;
+                folders.push(Path::new(&name).components().as_path().into());
+            }
             EntryType::Symlink => {
                 symlink(&target, &path)?;
                 written(name, &path.symlink_metadata()?, XxHash3_64::oneshot(target.as_bytes()));
@@ -63,7 +71,7 @@ fn write_entries(root: &Path, source: impl Read, mut written: impl FnMut(OsStrin
             _ => {}
         }
     }
-    Ok(())
+    Ok(folders)
 }
 
 pub fn copy_and_hash(mut from: impl Read, mut to: impl Write, buffer: &mut [u8]) -> io::Result<u64> {
