@@ -102,7 +102,7 @@ impl Bench<'_> {
 
     /// The path of every file. No file's content is fetched, if the server can leave it out.
     pub async fn files(&self, remote: &Remote, name: Option<&str>) -> Result<Vec<String>, Error> {
-        let commit = self.source(remote).fetch(name.unwrap_or("HEAD"), &["--depth=1", "--filter=blob:none"]).await?;
+        let commit = self.source(remote).named(name.unwrap_or("HEAD"), &["--depth=1", "--filter=blob:none"]).await?;
         let listing = self.git("ls-tree").args(["-r", "-z", "--name-only", &commit]).run().await?;
         Ok(listing.split_str("\0").filter_map(|path| path.to_str().ok()).map(Into::into).collect())
     }

@@ -59,7 +59,7 @@ impl Cache {
         initialise(&repository)?;
         // The entry is locked, so this was left by a git that was killed.
         let _ = fs::remove_file(repository.join("shallow.lock"));
-        if let Some(Local { objects, commit }) = local::find(&repo.url, pinned.or(name).unwrap_or("HEAD")).await
+        if let Some(Local { objects, commit }) = local::find(&repo.url, name, pinned).await
             && dot_git::make(entry, &commit, &objects).await.is_ok()
         {
             return Ok(commit);

@@ -56,15 +56,39 @@ impl Source<'_> {
         let name = name.unwrap_or("HEAD");
         let tips: Vec<String> = known.iter().take(100).map(|commit| format!("--negotiation-tip={commit}")).collect();
         let how_much: Vec<&str> = tips.iter().map(String::as_str).chain(["--depth=1"]).collect();
-        let commit = self.fetch(pinned.unwrap_or(name), &how_much).await;
-        if pinned.is_some() && commit.is_err() {
+        let Some(pinned) = pinned else { return self.named(name, &how_much).await };
+        let commit = self.fetch(pinned, &how_much).await;
+        if commit.is_err() {
             // Some servers give out only what a ref names.
-            let by_name = self.fetch(name, &how_much).await;
-            if by_name.as_deref().ok() == pinned {
+            let by_name = self.named(name, &how_much).await;
+            if by_name.as_deref().ok() == Some(pinned) {
                 return by_name;
             }
         }
         commit
+    }
+
+    /// The commit that a task's `ref` names: the branch if there is one, and otherwise what git takes it for.
+    pub async fn named(&self, name: &str, how_much: &[&str]) -> Result<String, Error> {
+        let Some(branch) = as_branch(name) else { return self.fetch(name, how_much).await };
+        let is_missing = |error: &Error| matches!(error, Error::Task(it) if it.reason == Reason::RefNotFound);
+        let tip = match self.fetch(&branch, how_much).await {
+            Err(error) if is_missing(&error) => return self.fetch(name, how_much).await,
+            tip => tip?,
+        };
+        if !is_commit_id(name) || tip.eq_ignore_ascii_case(name) {
+            return Ok(tip);
+        }
+        // Whoever can push a branch must not be able to replace a commit that was named by its id.
+        match self.fetch(name, how_much).await {
+            Err(error) if is_missing(&error) => Ok(tip),
+            Err(error) => Err(error),
+            Ok(_) => {
+                let why =
+                    format!("{name} is ambiguous: it is a commit, and a branch at another. Give {branch}, or a tag");
+                Err(Error::Task(Failure::new(Reason::RefNotFound, why)))
+            }
+        }
     }
 
     /// `how_much` is dropped for a server that can only give everything.
@@ -100,6 +124,15 @@ impl Source<'_> {
         let late = || Err(Error::Task(Failure::new(Reason::FetchFailed, "the fetch took over 30 minutes")));
         tokio::time::timeout(FETCH_TIMEOUT, fetch.run()).await.unwrap_or_else(|_| late())
     }
+}
+
+/// The branch that `name` may mean. Git would prefer a tag, but a pull request is merged into the branch.
+pub(crate) fn as_branch(name: &str) -> Option<String> {
+    (name != "HEAD" && !name.starts_with("refs/")).then(|| format!("refs/heads/{name}"))
+}
+
+pub(crate) fn is_commit_id(name: &str) -> bool {
+    name.len() == 40 && name.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
 /// Those that came without their history.
