@@ -34,10 +34,18 @@ pub async fn apply_to_checkout(checkout: &Path, base_commit: &str, patch: &[u8])
         Ok(files) if !files.is_empty() => format!("these files differ from the commit that was verified:\n{files}"),
         Err(_) => format!("the checkout does not have the base commit {base_commit}"),
         Ok(_) => {
-            return match apply(&[]).await {
-                Err(Error::Git { stderr, .. }) => Ok(Applied::Refused(stderr)),
-                other => other.map(|_| Applied::Now),
+            match apply(&[]).await {
+                Err(Error::Git { stderr, .. }) => return Ok(Applied::Refused(stderr)),
+                other => other?,
             };
+            // `git add -A` would miss these, and so commit a move as a deletion.
+            let ignored = git("ls-files").args(["--others", "--ignored", "--exclude-standard", "-z", "--"]);
+            let ignored = ignored.args(&paths).run().await?;
+            if !ignored.is_empty() {
+                let from_stdin = ["--pathspec-from-file=-", "--pathspec-file-nul"];
+                git("add").args(["--force", "--intent-to-add"]).args(from_stdin).feed(&ignored).await?;
+            }
+            return Ok(Applied::Now);
         }
     };
     // A wrong mode is only a warning to git.

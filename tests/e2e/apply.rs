@@ -1,6 +1,6 @@
 //! `muster apply` never overwrites a person's work.
 
-use muster_testkit::{Project, assert_has};
+use muster_testkit::{PYTHON, Project, assert_has};
 use serde_json::json;
 
 #[test]
@@ -29,6 +29,16 @@ fn patches_go_only_where_they_overwrite_nothing() {
     assert_has(&project.muster("apply c clean --to clones").exits(1).stdout, "DIR must hold existing clones");
     project.sh("mkdir clones/clean");
     assert_has(&project.muster("apply c clean --to clones").exits(1).stdout, "is not the root of a git checkout");
+}
+
+#[test]
+fn an_ignored_file_that_a_patch_moves_is_in_the_next_commit() {
+    let project = Project::default();
+    project.repo("x", "echo '*.jar' > .gitignore; echo 1 > a.jar; git add -f a.jar");
+    project.campaign(json!({"sandbox": {"image": PYTHON}, "script": "git mv a.jar b.jar"}));
+    project.run().exits(0);
+    project.muster("apply c").exits(0);
+    assert_eq!(project.sh("cd repos/x; touch mine.jar; git add -A; git status --porcelain"), "R  a.jar -> b.jar\n");
 }
 
 #[test]
