@@ -88,6 +88,44 @@ fn reading_tools_say_what_they_found_and_how_to_see_more() {
 }
 
 #[test]
+fn a_match_far_into_a_long_line_is_shown_with_the_text_around_it() {
+    let project = Project::default();
+    let (short, long) = ("x=1;".repeat(1000), "y=2;".repeat(10_000));
+    project.write("repos/x/a.js", format!("{long}\n{short}call(needle);\n{long}deep();{long}\n"));
+    project.repo("x", "");
+    let read = |line: u32| Reply::tool("read_file", json!({"path": "a.js", "offset": line, "limit": 1}));
+    let model = Model::playing([
+        Reply::tool("search_code", json!({"pattern": "needle|deep"})),
+        read(2),
+        read(3),
+        Reply::tool("edit_file", edit("a.js", "call(neadle)", "call(pin)").1),
+        Reply::tool("edit_file", edit("a.js", "needle", "pin").1),
+    ]);
+    use_agent(&project, &model, json!({"only_if": "grep -rq 'need[l]e' a.js"}));
+    project.run().exits(0);
+    let told = project.events("x", "told")[0]["text"].as_str().unwrap().to_owned();
+    assert_has(&told, &format!("a.js:2:[3773 bytes before] {}call(needle);\n", &short[3773..]));
+    let middle = |before: usize, after: usize| {
+        let text = format!("{}deep();{}", &long[40_000 - before..], &long[..after]);
+        format!("[{} bytes before] {text} [{} more bytes]", 40_000 - before, 40_000 - after)
+    };
+    let end = |from: usize, name: &str| format!("[{from} bytes before] {}call({name});", &short[from..]);
+    let expected = [
+        format!("a.js:2:{}\na.js:3:{}\n", end(3813, "needle"), middle(66, 127)),
+        format!("2\t{short}call(needle);\n[lines 2 to 2 of 3; go on with offset 3]"),
+        format!("3\t{}\n", middle(666, 1327)),
+        format!("Error: `old` does not occur. The nearest match is at line 2:\n{}", end(3595, "needle")),
+        format!(
+            "Replaced. It now reads:\n1\t[39700 bytes before] {}\n2\t{}\n3\t{} [79707 more bytes]\n",
+            &long[..300],
+            end(3710, "pin"),
+            &long[..300]
+        ),
+    ];
+    assert_eq!(project.results("x"), expected);
+}
+
+#[test]
 fn a_search_matches_each_line_on_its_own() {
     let project = Project::default();
     project.repo("x", r"mkdir a; printf 'one\r\ntwo\r\n' > a/b; printf 'one\ntwo' > a.b");

@@ -2,17 +2,14 @@
 
 use std::{collections::BTreeSet, sync::LazyLock};
 
-use muster_executor::protocol::Request;
-use muster_proto::{
-    phase::{Command, Phase},
-    text::headline,
-};
+use muster_executor::{excerpt, protocol::Request};
+use muster_proto::phase::{Command, Phase};
 use regex::Regex;
 
 use crate::{
     agent::{context::BYTES_A_TOKEN, prompt::quoted},
     run::{Context, Stop},
-    sandbox::Sandbox,
+    sandbox::{Extras, OUTPUT_BYTES, Sandbox},
 };
 
 const STACKS: &[(&str, &str)] = &[
@@ -34,6 +31,11 @@ const CONVENTIONS: &[&str] = &["AGENTS.md", "CLAUDE.md", ".github/copilot-instru
 const IMPORT: &str = r"^(import |from \S+ import |use |#include |using |require |const .* = require\()";
 /// However large the window, more than this costs more on each step than it saves.
 const MOST_BYTES: usize = 12_000;
+const LONGEST_MATCH: usize = 240;
+/// Enough for whole lines of a minified file.
+const GREP_BYTES: usize = 1 << 20;
+static GREP: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\b(?:grep|rg) ").expect("a valid pattern"));
+static PLACE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^(?:.*?:)??\d+:").expect("a valid pattern"));
 static QUIET_GREP: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"^((?:git grep|grep|rg)(?: -\w+)*? -\w*)[ql]").expect("a valid pattern"));
 
@@ -112,10 +114,36 @@ pub async fn matches(context: Context<'_>, sandbox: &mut Sandbox) -> Result<Stri
     let is_grep = |command: &&Command| QUIET_GREP.is_match(&command.run) || command.run.contains("grep -n");
     for command in context.work.only_if.0.iter().filter(is_grep) {
         let loud = Command { run: QUIET_GREP.replace(&command.run, "${1}nH").into(), ..command.clone() };
-        let output = context.run_command(sandbox, Some(Phase::OnlyIf), &loud, Default::default()).await?;
-        found.extend(output.text.lines().filter(|_| output.exit == Some(0)).map(|line| headline(line, 240) + "\n"));
+        let lines = grep(context, sandbox, &loud).await?;
+        // Where in a long line it matches, only grep knows.
+        let mut matched = String::new();
+        if lines.lines().any(|line| line.len() > LONGEST_MATCH) {
+            let only_matches = Command { run: GREP.replace(&loud.run, "${0}-o ").into(), ..loud };
+            matched = grep(context, sandbox, &only_matches).await?;
+        }
+        for (index, line) in lines.lines().enumerate() {
+            if found.len() > OUTPUT_BYTES {
+                found += &format!("[and {} more lines]\n", lines.lines().count() - index);
+                break;
+            }
+            found += &(around_match(line.trim(), &matched) + "\n");
+        }
     }
     Ok(found)
+}
+
+async fn grep(context: Context<'_>, sandbox: &mut Sandbox, command: &Command) -> Result<String, Stop> {
+    let extras = Extras { room: GREP_BYTES, ..Extras::default() };
+    let output = context.run_command(sandbox, Some(Phase::OnlyIf), command, extras).await?;
+    Ok(if output.exit == Some(0) { output.text } else { String::new() })
+}
+
+/// `line` is as `grep -n` prints it, and `matched` what `grep -no` prints.
+fn around_match(line: &str, matched: &str) -> String {
+    let (place, text) =
+        line.split_at(PLACE.find(line).map_or(0, |place| place.end()).min(line.floor_char_boundary(400)));
+    let at = matched.lines().find_map(|it| it.strip_prefix(place)).and_then(|it| text.find(it));
+    format!("{place}{}", excerpt(text.as_bytes(), at.unwrap_or(0), LONGEST_MATCH))
 }
 
 async fn search(sandbox: &mut Sandbox, pattern: &str, path: &str, glob: Option<&str>) -> Result<String, Stop> {

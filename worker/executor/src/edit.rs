@@ -2,6 +2,11 @@
 
 use bstr::ByteSlice;
 
+use crate::excerpt;
+
+/// The most bytes of a line that the search for a nearest match compares.
+const COMPARED: usize = 200;
+
 /// A file as the model sees it: no BOM, and `\n` at the end of each line.
 pub struct Document {
     pub text: Vec<u8>,
@@ -46,7 +51,7 @@ impl Document {
         }
     }
 
-    /// Replaces `old`, which must occur once unless `all` is set. Gives the lines where it stood.
+    /// Replaces `old`, which must occur once unless `all` is set. Gives the offsets where it stood.
     pub fn replace(&mut self, old: &str, new: &str, all: bool) -> Result<Vec<usize>, String> {
         let (old, new) = (self.accept(old)?, self.accept(new)?);
         if old.is_empty() {
@@ -70,7 +75,7 @@ impl Document {
         for &at in places.iter().rev() {
             self.splice(at, &old, &new);
         }
-        Ok(lines[..places.len()].to_vec())
+        Ok(places)
     }
 
     pub fn rewrite(&mut self, content: &str) -> Result<(), String> {
@@ -119,23 +124,38 @@ impl Document {
     }
 
     fn nearest(&self, old: &[u8]) -> String {
-        let squeeze = |line: &[u8]| line.trim()[..line.trim().len().min(200)].to_str_lossy().into_owned();
-        let wanted: Vec<String> = old.lines().map(squeeze).collect();
+        let wanted: Vec<&[u8]> = old.lines().collect();
         let lines: Vec<&[u8]> = self.text.lines().take(50_000).collect();
         let likeness = |start: usize| -> f64 {
-            let pairs = wanted.iter().take(3).zip(&lines[start..]);
-            pairs.map(|(wanted, line)| strsim::sorensen_dice(wanted, &squeeze(line))).sum()
+            wanted.iter().take(3).zip(&lines[start..]).map(|(wanted, line)| likest_part(line, wanted).0).sum()
         };
         let scores = (0..lines.len()).rev().map(|start| (likeness(start), start));
         match scores.max_by(|a, b| a.0.total_cmp(&b.0)) {
             Some((score, start)) if score > 0.3 => {
-                let shown = lines[start..].iter().take(wanted.len().min(20)).map(|line| line.to_str_lossy());
-                let shown: Vec<_> = shown.collect();
+                let show = |(wanted, line): (&&[u8], &&[u8])| {
+                    excerpt(line, likest_part(line, wanted).1, COMPARED * 2 + wanted.len() * 3 / 2)
+                };
+                let shown: Vec<_> = wanted.iter().zip(&lines[start..]).take(20).map(show).collect();
                 format!("`old` does not occur. The nearest match is at line {}:\n{}", start + 1, shown.join("\n"))
             }
             _ => "`old` does not occur, nor anything like it. Read the file again".into(),
         }
     }
+}
+
+/// How like `wanted` a line is, from 0 to 1. Of a long line the likest part counts, and its offset is given.
+fn likest_part(line: &[u8], wanted: &[u8]) -> (f64, usize) {
+    let wanted = &wanted.trim()[..wanted.trim().len().min(COMPARED)];
+    let likeness = |text: &[u8]| strsim::sorensen_dice(&wanted.to_str_lossy(), &text.trim().to_str_lossy());
+    if line.trim().len() <= COMPARED {
+        return (likeness(line), 0);
+    }
+    // Only the parts that have a piece of it.
+    let size = (wanted.len() / 4).clamp(3, 12);
+    let pieces = wanted.chunks(size).zip((0..).step_by(size));
+    let starts = pieces.flat_map(|(piece, at)| line.find_iter(piece).take(5).map(move |it| it.saturating_sub(at)));
+    let parts = starts.map(|start| (likeness(&line[start..line.len().min(start + wanted.len())]), start));
+    parts.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or_default()
 }
 
 fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Option<Vec<u8>> {

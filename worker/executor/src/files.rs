@@ -12,10 +12,11 @@ use std::{
 
 use bstr::ByteSlice;
 use ignore::{DirEntry, WalkBuilder, overrides::OverrideBuilder};
-use regex::bytes::RegexBuilder;
+use regex::bytes::{Regex, RegexBuilder};
 
 use crate::{
     edit::Document,
+    excerpt,
     protocol::{FILES, FileAnswer},
     tree::Tree,
 };
@@ -23,10 +24,15 @@ use crate::{
 const LARGEST_FILE: u64 = 8 << 20;
 const MOST_LISTED: usize = 200;
 const MOST_MATCHES: usize = 100;
+/// The bytes that are shown of a long line: for a match, and when it is read.
+const MATCH: usize = 200;
+const PART: usize = 2000;
 
 pub struct Files<'a> {
     pub tree: &'a Tree,
     pub folder: &'a Path,
+    /// The last search's pattern.
+    pub searched: &'a mut Option<Regex>,
 }
 
 impl Files<'_> {
@@ -54,7 +60,44 @@ impl Files<'_> {
     pub fn read(&self, path: &str, first: usize, lines: usize, bytes: usize) -> io::Result<FileAnswer> {
         let file = self.resolve(path)?;
         let document = open(&file)?;
-        Ok(self.answer(&file, page(&document.text, first, lines, bytes)?, &hash(&document), &document))
+        Ok(self.answer(&file, self.page(&document.text, first, lines, bytes)?, &hash(&document), &document))
+    }
+
+    /// Some lines of `whole`, numbered.
+    pub fn page(&self, whole: &[u8], first: usize, lines: usize, bytes: usize) -> io::Result<String> {
+        let total = whole.lines().count();
+        if total == 0 {
+            return Ok("The file is empty.".into());
+        }
+        if first > total {
+            return Err(Error::other(format!("the file has only {total} lines")));
+        }
+        let mut text = String::new();
+        let mut last = first - 1;
+        for line in whole.lines().skip(last).take(lines) {
+            let line = if line.len() <= bytes.max(PART) { line.to_str_lossy().into_owned() } else { self.part(line) };
+            if !text.is_empty() && text.len() + line.len() > bytes {
+                break;
+            }
+            last += 1;
+            let _ = writeln!(text, "{last}\t{line}");
+        }
+        if last < total {
+            let _ = write!(text, "[lines {first} to {last} of {total}; go on with offset {}]", last + 1);
+        }
+        Ok(text)
+    }
+
+    /// Of a line that is too long to read: what the last search matched in it, or else its two ends.
+    fn part(&self, line: &[u8]) -> String {
+        match self.searched.as_ref().and_then(|regex| regex.find(line)) {
+            Some(found) => excerpt(line, found.start(), PART),
+            None => {
+                let (head, tail) = (&line[..PART / 2], &line[line.len() - PART / 2..]);
+                let gap = format!("[{} bytes left out; search for a part, and then read again]", line.len() - PART);
+                format!("{} {gap} {}", head.to_str_lossy(), tail.to_str_lossy())
+            }
+        }
     }
 
     fn answer(&self, file: &Path, text: String, before: &str, now: &Document) -> FileAnswer {
@@ -62,7 +105,7 @@ impl Files<'_> {
         FileAnswer { text, path, hash_before: before.to_owned(), hash: hash(now), stale: false }
     }
 
-    pub fn search(&self, pattern: &str, path: &str, glob: Option<&str>) -> io::Result<String> {
+    pub fn search(&mut self, pattern: &str, path: &str, glob: Option<&str>) -> io::Result<String> {
         let regex = RegexBuilder::new(pattern).multi_line(true).build().map_err(Error::other)?;
         // Most files have no match, and one search of the whole is much faster than one for each line.
         let means_the_same = !["\\A", "\\z", "(?"].iter().any(|it| pattern.contains(it));
@@ -83,10 +126,11 @@ impl Files<'_> {
             for (index, line) in document.text.lines().enumerate().filter(|(_, line)| regex.is_match(line)) {
                 matches += 1;
                 if matches <= MOST_MATCHES {
-                    let _ = writeln!(text, "{}:{}:{}", self.shown(&file), index + 1, clipped(line, 200));
+                    let _ = writeln!(text, "{}:{}:{}", self.shown(&file), index + 1, excerpts(line, &regex));
                 }
             }
         }
+        *self.searched = Some(regex);
         Ok(match matches {
             0 => "No line matches.".into(),
             1..=MOST_MATCHES => text,
@@ -99,13 +143,12 @@ impl Files<'_> {
         let mut document = open(&file)?;
         let before = hash(&document);
         let text = match document.replace(old, new, all).map_err(Error::other)?[..] {
-            [line] => {
-                // With the lines around it, so that a broken alignment shows.
-                let around =
-                    page(&document.text, line.max(2) - 1, (new.lines().count() + 3).min(8), 1000).unwrap_or_default();
-                format!("Replaced. It now reads:\n{}\n", around.rsplit_once('\n').map_or("", |(lines, _)| lines))
+            [start] => {
+                let same = old.bytes().zip(new.bytes()).take_while(|(old, new)| old == new).count();
+                let lines = (new.lines().count() + 3).min(8);
+                format!("Replaced. It now reads:\n{}", echo(&document.text, start, start + same, lines))
             }
-            ref lines => format!("Replaced {} times.", lines.len()),
+            ref places => format!("Replaced {} times.", places.len()),
         };
         save(&file, &document.encode())?;
         Ok(self.answer(&file, text, &before, &document))
@@ -116,7 +159,7 @@ impl Files<'_> {
         let mut document = if file.exists() { open(&file)? } else { Document::decode(b"").map_err(Error::other)? };
         let fresh = self.answer(&file, String::new(), "", &document);
         if file.exists() && seen.iter().any(|(path, hash)| *path == fresh.path && *hash != fresh.hash) {
-            return Ok(FileAnswer { text: page(&document.text, 1, 400, 12_000)?, stale: true, ..fresh });
+            return Ok(FileAnswer { text: self.page(&document.text, 1, 400, 12_000)?, stale: true, ..fresh });
         }
         document.rewrite(content).map_err(Error::other)?;
         save(&file, &document.encode())?;
@@ -161,31 +204,6 @@ impl Files<'_> {
     }
 }
 
-/// Some lines of `whole`, numbered.
-pub fn page(whole: &[u8], first: usize, lines: usize, bytes: usize) -> io::Result<String> {
-    let total = whole.lines().count();
-    if total == 0 {
-        return Ok("The file is empty.".into());
-    }
-    if first > total {
-        return Err(Error::other(format!("the file has only {total} lines")));
-    }
-    let mut text = String::new();
-    let mut last = first - 1;
-    for line in whole.lines().skip(last).take(lines) {
-        let line = clipped(line, 2000);
-        if !text.is_empty() && text.len() + line.len() > bytes {
-            break;
-        }
-        last += 1;
-        let _ = writeln!(text, "{last}\t{line}");
-    }
-    if last < total {
-        let _ = write!(text, "[lines {first} to {last} of {total}; go on with offset {}]", last + 1);
-    }
-    Ok(text)
-}
-
 /// The same in every sandbox.
 fn hash(document: &Document) -> String {
     format!("{:016x}", twox_hash::XxHash3_64::oneshot(&document.text))
@@ -210,10 +228,32 @@ fn save(file: &Path, bytes: &[u8]) -> io::Result<()> {
     draft.persist(file).map(drop).map_err(|error| error.error)
 }
 
-fn clipped(line: &[u8], limit: usize) -> String {
-    let text = line.to_str_lossy();
-    match text.floor_char_boundary(limit) {
-        end if end < text.len() => format!("{} [{} more bytes]", &text[..end], text.len() - end),
-        _ => text.into_owned(),
+/// The line around its first matches.
+fn excerpts(line: &[u8], regex: &Regex) -> String {
+    let (mut excerpts, mut shown_to) = (Vec::new(), 0);
+    for found in regex.find_iter(line) {
+        if found.start() < shown_to {
+            continue;
+        }
+        if excerpts.len() == 3 {
+            excerpts.push("[and more matches]".into());
+            break;
+        }
+        excerpts.push(excerpt(line, found.start(), MATCH));
+        if line.len() <= MATCH || found.start() + MATCH * 2 / 3 >= line.len() {
+            break;
+        }
+        shown_to = found.start() + MATCH / 2;
     }
+    excerpts.join(" ")
+}
+
+/// The lines from just above the offset `start`, so that a broken alignment shows. A long one is cut around `changed`.
+fn echo(text: &[u8], start: usize, changed: usize, lines: usize) -> String {
+    let offsets = text.lines_with_terminator().scan(0, |next, line| Some(std::mem::replace(next, *next + line.len())));
+    let above = text[..start].find_iter("\n").count().saturating_sub(1);
+    let shown = (1..).zip(text.lines().zip(offsets)).skip(above).take(lines);
+    shown
+        .map(|(number, (line, at))| format!("{number}\t{}\n", excerpt(line, changed.saturating_sub(at), 300)))
+        .collect()
 }

@@ -4,6 +4,7 @@ mod caps;
 mod command;
 mod doors;
 mod edit;
+mod excerpt;
 mod files;
 mod index;
 mod moves;
@@ -17,5 +18,6 @@ pub mod tunnel;
 mod unpack;
 mod walk;
 
+pub use excerpt::excerpt;
 pub use serve::serve;
 pub use tree::Tree;

@@ -9,13 +9,14 @@ use std::{
     time::Duration,
 };
 
+use regex::bytes::Regex;
 use rustix::process::{self, DumpableBehavior};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use crate::{
     command::{Shell, kill_all},
     doors::{self, Notice},
-    files::{Files, page},
+    files::Files,
     protocol::{Answer, HOME, Message, NO_FOLDER, Reply, Request, WORKSPACE, frame},
     tree::Tree,
 };
@@ -49,6 +50,7 @@ pub fn serve() -> io::Result<()> {
         tree: Tree::new(WORKSPACE.into()),
         shell: Shell::default(),
         folder: WORKSPACE.into(),
+        searched: None,
         notices,
         unheard: Some(unheard),
     };
@@ -88,6 +90,7 @@ struct Executor {
     shell: Shell,
     /// Where commands and relative paths start.
     folder: PathBuf,
+    searched: Option<Regex>,
     notices: UnboundedSender<Notice>,
     /// Until `Begin` says whether there are doors.
     unheard: Option<UnboundedReceiver<Notice>>,
@@ -96,7 +99,7 @@ struct Executor {
 impl Executor {
     fn answer(&mut self, request: Request, requests: &Receiver<Request>) -> Reply {
         let done = |()| Answer::Text(String::new());
-        let files = Files { tree: &self.tree, folder: &self.folder };
+        let mut files = Files { tree: &self.tree, folder: &self.folder, searched: &mut self.searched };
         let answer = match request {
             Request::Ping | Request::Chunk(_) | Request::Packet(_) => Ok(done(())),
             Request::Unpack => self.tree.unpack(requests).map(done),
@@ -116,7 +119,7 @@ impl Executor {
             Request::List { path } => files.list(&path).map(Answer::Text),
             Request::Read { path, first, lines, bytes } => match path.strip_prefix("output:") {
                 Some(number) => {
-                    self.shell.output(number).and_then(|text| page(text, first, lines, bytes)).map(Answer::Text)
+                    self.shell.output(number).and_then(|text| files.page(text, first, lines, bytes)).map(Answer::Text)
                 }
                 None => files.read(&path, first, lines, bytes).map(Answer::File),
             },
