@@ -1,7 +1,7 @@
 //! Fetches the patches that are to be grouped or shown, away from the coordinator's own task.
 
 use std::{
-    collections::{BTreeMap, HashMap, VecDeque},
+    collections::{BTreeMap, HashMap, HashSet, VecDeque},
     sync::Arc,
 };
 
@@ -15,7 +15,7 @@ use muster_proto::{
 use tokio::sync::Mutex;
 
 use super::{
-    Groups, Patch, diff,
+    Groups, Patch,
     groups::{Briefs, Group, Place, briefs},
     shape,
 };
@@ -91,16 +91,19 @@ impl Desk {
         places: &[Place],
         most_lines: usize,
     ) -> Result<HashMap<Place, (Vec<String>, Excerpt)>, bus::Error> {
-        let mut by_patch: BTreeMap<usize, Vec<Place>> = BTreeMap::new();
-        places.iter().for_each(|place| by_patch.entry(place.patch).or_default().push(*place));
-        let reads = stream::iter(by_patch).map(|(patch, places)| {
-            let patch = &all.patches[patch].0;
-            self.read(&all.scope, patch.run.clone(), patch.verdicts.patch.clone(), move |text| {
-                let files = diff::parse(text);
-                let hunks = shape::hunks(&files);
-                let shown =
-                    |place: Place| hunks.get(place.hunk).map(|hunk| (place, (hunk.title(), hunk.excerpt(most_lines))));
-                places.into_iter().filter_map(shown).collect::<Vec<_>>()
+        let mut by_patch: BTreeMap<usize, HashSet<Place>> = BTreeMap::new();
+        for place in places {
+            by_patch.entry(place.patch).or_default().insert(*place);
+        }
+        let reads = stream::iter(by_patch).map(|(patch, wanted)| {
+            let Patch { run, verdicts, .. } = &all.patches[patch].0;
+            self.read(&all.scope, run.clone(), verdicts.patch.clone(), move |text| {
+                let (mut place, mut shown) = (Place { patch, hunk: 0 }, Vec::new());
+                shape::for_each_hunk(text, |hunk| {
+                    shown.extend(wanted.contains(&place).then(|| (place, (hunk.title(), hunk.excerpt(most_lines)))));
+                    place.hunk += 1;
+                });
+                shown
             })
         });
         Ok(reads.buffer_unordered(READS_AT_ONCE).try_concat().await?.into_iter().collect())
@@ -114,10 +117,15 @@ impl Desk {
         binding: String,
         work: impl FnOnce(&[u8]) -> T + Send + 'static,
     ) -> Result<T, bus::Error> {
-        let text = Blob(self.bus.run_log(scope, &run).patch().await?);
-        let checked = tokio::task::spawn_blocking(move || match binding == digest(&text) {
-            true => Ok(work(&text.0)),
-            false => Err(serde::de::Error::custom(format!("the log of run {run} lacks the patch that it ended with"))),
+        let (text, room) = self.bus.run_log(scope, &run).patch_with_room().await?;
+        let checked = tokio::task::spawn_blocking(move || {
+            let (_room, text) = (room, Blob(text));
+            match binding == digest(&text) {
+                true => Ok(work(&text.0)),
+                false => {
+                    Err(serde::de::Error::custom(format!("the log of run {run} lacks the patch that it ended with")))
+                }
+            }
         });
         checked.await.map_err(bus::Error::nats)?.map_err(bus::Error::Json)
     }

@@ -1,6 +1,6 @@
 //! Reads a patch as git writes it, and marks the words that differ.
 
-use std::ops::Range;
+use std::{iter, ops::Range};
 
 use bstr::ByteSlice;
 use muster_proto::{
@@ -8,6 +8,7 @@ use muster_proto::{
     review::{self, Excerpt, Run, Sign},
     text::visible,
 };
+use smol_str::{SmolStr, format_smolstr};
 
 use super::edit::Edit;
 
@@ -23,29 +24,46 @@ pub struct File {
     pub lines: Vec<Line>,
 }
 
+/// A patch may have millions, so a short one allocates nothing.
 pub struct Line {
     pub sign: Sign,
-    pub number: usize,
-    pub text: String,
+    number: u32,
+    pub text: SmolStr,
 }
 
 pub fn parse(patch: &[u8]) -> Vec<File> {
-    let lines: Vec<&[u8]> = patch.strip_suffix(b"\n").unwrap_or(patch).split_str("\n").collect();
+    files(patch).collect()
+}
+
+/// Reads one file at a time.
+pub fn files(patch: &[u8]) -> impl Iterator<Item = File> {
     // No line of content can begin so: each has a sign first, and binary data has no spaces.
-    let files = lines.chunk_by(|_, next| !next.starts_with(b"diff --git "));
-    files.filter(|_| !patch.is_empty()).map(File::read).collect()
+    let files = sections(patch.strip_suffix(b"\n").unwrap_or(patch), "\ndiff --git ");
+    files.filter(|_| !patch.is_empty()).map(File::read)
+}
+
+/// Cuts `text` at each `marker`, and drops the newline that the marker begins with.
+fn sections<'a>(text: &'a [u8], marker: &'static str) -> impl Iterator<Item = &'a [u8]> {
+    let mut start = 0;
+    text.find_iter(marker)
+        .chain(iter::once(text.len()))
+        .map(move |end| &text[std::mem::replace(&mut start, end + 1)..end])
 }
 
 impl File {
-    fn read(lines: &[&[u8]]) -> Self {
-        let starts_body = |line: &&[u8]| line.starts_with(b"@@ ") || *line == b"GIT binary patch";
-        let (head, body) = lines.split_at(lines.iter().position(starts_body).unwrap_or(lines.len()));
-        let mut file = Self::default();
-        head.iter().for_each(|line| file.read_header(line));
-        if body.first().is_some_and(|line| !line.starts_with(b"@@ ")) {
-            file.notes.push(format!("binary content, which is not shown ({})", digest(&body)));
-        } else {
-            body.chunk_by(|_, next| !next.starts_with(b"@@ ")).for_each(|hunk| file.read_hunk(hunk));
+    fn read(text: &[u8]) -> Self {
+        let (mut file, mut start) = (Self::default(), 0);
+        for line in text.split_str("\n") {
+            if line.starts_with(b"@@ ") {
+                sections(&text[start..], "\n@@ ").for_each(|hunk| file.read_hunk(hunk));
+                break;
+            } else if line == b"GIT binary patch" {
+                let body: Vec<&[u8]> = text[start..].split_str("\n").collect();
+                file.notes.push(format!("binary content, which is not shown ({})", digest(&body)));
+                break;
+            }
+            file.read_header(line);
+            start += line.len() + 1;
         }
         file
     }
@@ -79,31 +97,35 @@ impl File {
         self.is_whole = true;
     }
 
-    fn read_hunk(&mut self, hunk: &[&[u8]]) {
-        let Some((head, body)) = hunk.split_first() else { return };
+    fn read_hunk(&mut self, hunk: &[u8]) {
+        let head = hunk.split_str("\n").next().unwrap_or_default();
+        let body = || hunk.split(|byte| *byte == b'\n').skip(1);
         let start =
             |field| head.split_str(" ").nth(field)?.get(1..)?.split_str(",").next()?.to_str().ok()?.parse().ok();
-        let (mut old, mut new): (usize, usize) = (start(1).unwrap_or(0), start(2).unwrap_or(0));
+        let (mut old, mut new): (u32, u32) = (start(1).unwrap_or(0), start(2).unwrap_or(0));
         // Where every line has had a CR all along, it is no news.
         let is_crlf = !self.is_whole
-            && body.iter().all(|line| line.ends_with(b"\r") || line.starts_with(b"\\"))
-            && body.iter().any(|line| line.starts_with(b" ") || line.starts_with(b"-"));
+            && body().all(|line| line.ends_with(b"\r") || line.starts_with(b"\\"))
+            && body().any(|line| line.starts_with(b" ") || line.starts_with(b"-"));
         let heading = head.split_once_str(" @@ ").map_or(&[][..], |(_, heading)| heading);
-        self.lines.push(Line { sign: Sign::Gap, number: new, text: visible(heading) });
-        for line in body {
+        self.lines.push(Line { sign: Sign::Gap, number: new, text: visible(heading).into() });
+        for line in body() {
             let (sign, number) = match line.first() {
                 Some(b'-') => (Sign::Removed, old),
                 Some(b'+') => (Sign::Added, new),
                 Some(b'\\') => {
-                    self.lines.last_mut().into_iter().for_each(|last| last.text += NO_NEWLINE);
+                    self.lines
+                        .last_mut()
+                        .into_iter()
+                        .for_each(|last| last.text = format_smolstr!("{}{NO_NEWLINE}", last.text));
                     continue;
                 }
                 _ => (Sign::Same, new),
             };
-            old += usize::from(sign != Sign::Added);
-            new += usize::from(sign != Sign::Removed);
+            old = old.saturating_add((sign != Sign::Added).into());
+            new = new.saturating_add((sign != Sign::Removed).into());
             let text = line.get(1..line.len() - usize::from(is_crlf)).unwrap_or_default();
-            self.lines.push(Line { sign, number, text: visible(text) });
+            self.lines.push(Line { sign, number, text: visible(text).into() });
         }
     }
 
@@ -155,7 +177,7 @@ fn highlight(stretch: &[Line]) -> Vec<review::Line> {
         for run in runs.iter_mut().filter(|run| run.changed && run.text.trim().is_empty()) {
             run.text = run.text.replace(' ', "·").replace('\t', "→\t");
         }
-        review::Line { sign: line.sign, number: line.number, runs }
+        review::Line { sign: line.sign, number: line.number as usize, runs }
     };
     stretch.iter().zip(runs).map(finish).collect()
 }

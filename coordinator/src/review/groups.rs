@@ -12,7 +12,7 @@ use muster_proto::{
 };
 
 use super::{
-    Covered, Patch, Verdicts, diff,
+    Covered, Patch, Verdicts,
     shape::{self, Brief},
 };
 use crate::core::Refusal;
@@ -23,7 +23,9 @@ const RAREST_SHOWN: usize = 4;
 pub type Briefs = Arc<[Brief]>;
 
 pub fn briefs(patch: &[u8]) -> Briefs {
-    shape::hunks(&diff::parse(patch)).iter().map(shape::Hunk::brief).collect()
+    let mut briefs = Vec::new();
+    shape::for_each_hunk(patch, |hunk| briefs.push(hunk.brief()));
+    briefs.into()
 }
 
 /// A hunk, by its patch's place in [`Groups`] and its own in that patch.

@@ -8,22 +8,27 @@ use muster_proto::{
     text::{counted, headline},
 };
 use regex::Regex;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use super::{
-    diff::{File, Line, NO_NEWLINE, sides},
+    diff::{self, File, Line, NO_NEWLINE, sides},
     edit::{Edit, Pattern},
     tokens,
 };
 
 const CONTEXT: usize = 3;
 const LONGEST_LINE: usize = 200;
+const MOST_EDITS_IN_A_TITLE: usize = 6;
+/// Of one hunk. They only say how the hunks of a group differ.
+const MOST_LINES_KEPT: usize = 20;
+/// So that a file of one long line is cut like one of many short ones.
+const BYTES_A_LINE: usize = 200;
 
 /// A stretch of changed lines, or a change to a file as a whole. Each changed line and each note is in exactly one.
 pub struct Hunk<'a> {
     file: &'a File,
     lines: Range<usize>,
-    shape: Shape<'a>,
+    is_of_file: bool,
 }
 
 #[derive(Serialize)]
@@ -31,21 +36,19 @@ enum Shape<'a> {
     File {
         path: &'a str,
         notes: &'a [String],
-        lines: Vec<(Sign, &'a str)>,
+        #[serde(serialize_with = "signs_and_texts")]
+        lines: &'a [Line],
     },
     /// As many lines are added as are removed, and each is compared with its like.
-    Edits {
-        kind: String,
-        patterns: Vec<Pattern>,
-        owners: Vec<&'a str>,
-    },
+    Edits { kind: String, patterns: Patterns<'a>, owners: Vec<&'a str> },
     /// `depths` are against the lines above and below, since those decide what block the lines are in.
-    Lines {
-        kind: String,
-        removed: Vec<&'a str>,
-        added: Vec<&'a str>,
-        depths: [Depth; 2],
-    },
+    Lines { kind: String, removed: Vec<&'a str>, added: Vec<&'a str>, depths: [Depth; 2] },
+}
+
+/// The edits of a block. They take far more memory than its lines, so they are made as they are needed.
+struct Patterns<'a> {
+    block: &'a [Line],
+    class: Option<&'a str>,
 }
 
 #[derive(Serialize)]
@@ -74,12 +77,20 @@ pub fn hunks(files: &[File]) -> Vec<Hunk<'_>> {
         let whole = 0..if file.is_whole { file.lines.len() } else { 0 };
         let blocks = if file.is_whole { Vec::new() } else { file.blocks() };
         if !file.notes.is_empty() || blocks.is_empty() {
-            let lines = file.lines[whole.clone()].iter().map(|line| (line.sign, &*line.text)).collect();
-            hunks.push(Hunk { file, lines: whole, shape: Shape::File { path: &file.path, notes: &file.notes, lines } });
+            hunks.push(Hunk { file, lines: whole, is_of_file: true });
         }
-        hunks.extend(blocks.into_iter().map(|lines| Hunk { file, shape: Shape::of(file, lines.clone()), lines }));
+        hunks.extend(blocks.into_iter().map(|lines| Hunk { file, lines, is_of_file: false }));
     }
     hunks
+}
+
+/// Visits a patch's hunks in order, and holds one file at a time.
+pub fn for_each_hunk(patch: &[u8], mut visit: impl FnMut(&Hunk)) {
+    diff::files(patch).for_each(|file| hunks(&[file]).iter().for_each(&mut visit));
+}
+
+fn signs_and_texts<S: Serializer>(lines: &[Line], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(lines.iter().map(|line| (line.sign, line.text.as_str())))
 }
 
 fn indent(text: &str) -> &str {
@@ -126,18 +137,7 @@ impl<'a> Shape<'a> {
         let (removed, added) = sides(block);
         if removed.len() == added.len() {
             let class = class_above(&file.lines[..range.end], block.len());
-            let pattern = |(old, new): (&Line, &Line)| {
-                let margin = if indent(&old.text) == indent(&new.text) { indent(&old.text).len() } else { 0 };
-                Edit::between(&old.text[margin..], &new.text[margin..]).pattern(class.filter(|_| margin > 0))
-            };
-            // Git may count a blank line between two changes as changed.
-            let pairs = removed.iter().zip(added).filter(|(old, new)| old.text != new.text);
-            let mut patterns: Vec<Pattern> = pairs.map(pattern).collect();
-            // Renaming a call does the same on whichever line, and however often.
-            if patterns.iter().all(|pattern| pattern.is_rename) {
-                patterns.sort();
-                patterns.dedup();
-            }
+            let patterns = Patterns { block, class };
             let owners = (0..removed.len()).filter_map(|place| owner(&file.lines[..=range.start + place])).collect();
             return Self::Edits { kind, patterns, owners };
         }
@@ -157,16 +157,60 @@ impl<'a> Shape<'a> {
     }
 }
 
+impl Patterns<'_> {
+    fn iter(&self) -> impl Iterator<Item = Pattern> {
+        let pattern = |(old, new): (&Line, &Line)| {
+            let margin = if indent(&old.text) == indent(&new.text) { indent(&old.text).len() } else { 0 };
+            Edit::between(&old.text[margin..], &new.text[margin..]).pattern(self.class.filter(|_| margin > 0))
+        };
+        let (removed, added) = sides(self.block);
+        // Git may count a blank line between two changes as changed.
+        let mut all = removed.iter().zip(added).filter(|(old, new)| old.text != new.text).map(pattern).peekable();
+        let mut renames: Vec<Pattern> = std::iter::from_fn(|| all.next_if(|pattern| pattern.is_rename)).collect();
+        // Renaming a call does the same on whichever line, and however often.
+        if all.peek().is_none() {
+            renames.sort();
+            renames.dedup();
+        }
+        renames.into_iter().chain(all)
+    }
+
+    fn titles(&self) -> Vec<String> {
+        let mut all = self.iter();
+        let titles: Vec<String> = all.by_ref().take(MOST_EDITS_IN_A_TITLE).map(|pattern| pattern.title()).collect();
+        match all.count() {
+            0 => titles,
+            more => vec![format!("makes {} edits", titles.len() + more)],
+        }
+    }
+}
+
+impl Serialize for Patterns<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.iter())
+    }
+}
+
 impl Hunk<'_> {
+    fn shape(&self) -> Shape<'_> {
+        let Self { file, lines, is_of_file } = self;
+        match is_of_file {
+            true => Shape::File { path: &file.path, notes: &file.notes, lines: &file.lines[lines.clone()] },
+            false => Shape::of(file, lines.clone()),
+        }
+    }
+
     pub fn brief(&self) -> Brief {
         let (before, block) = (&self.file.lines[..self.lines.start], &self.file.lines[self.lines.clone()]);
-        let short = |text| headline(text, LONGEST_LINE);
-        let (lines, above) = match self.shape {
+        let (shape, short) = (self.shape(), |text| headline(text, LONGEST_LINE));
+        let (lines, above) = match shape {
             Shape::File { .. } => (Vec::new(), None),
-            Shape::Edits { .. } => (sides(block).1.iter().map(|line| short(&line.text)).collect(), None),
+            Shape::Edits { .. } => {
+                (sides(block).1.iter().take(MOST_LINES_KEPT).map(|line| short(&line.text)).collect(), None)
+            }
             Shape::Lines { .. } => (Vec::new(), Some(short(neighbour(before.iter().rev())))),
         };
-        Brief { shape: digest(&self.shape), path: self.file.path.clone(), size: block.len(), lines, above }
+        Brief { shape: digest(&shape), path: self.file.path.clone(), size: block.len(), lines, above }
     }
 
     /// The change in a few lines. The excerpt has all of it.
@@ -175,10 +219,9 @@ impl Hunk<'_> {
             [line] if !line.trim().is_empty() => line.trim().to_owned(),
             _ => counted(lines.len(), "line"),
         };
-        let lines = match &self.shape {
+        let lines = match self.shape() {
             Shape::File { path, notes, .. } => vec![format!("{path}: {}", notes.join(", "))],
-            Shape::Edits { patterns, .. } if patterns.len() > 6 => vec![format!("makes {} edits", patterns.len())],
-            Shape::Edits { patterns, .. } => patterns.iter().map(Pattern::title).collect(),
+            Shape::Edits { patterns, .. } => patterns.titles(),
             Shape::Lines { removed, added, .. } => vec![match (&removed[..], &added[..]) {
                 ([], added) => format!("adds {}", some(added)),
                 (removed, []) => format!("removes {}", some(removed)),
@@ -190,10 +233,12 @@ impl Hunk<'_> {
 
     pub fn excerpt(&self, most_lines: usize) -> Excerpt {
         let (all, Range { start, end }) = (&self.file.lines, self.lines.clone());
-        let is_context = |line: &&Line| line.sign == Sign::Same;
-        let above = all[..start].iter().rev().take(CONTEXT).take_while(is_context).count();
+        let mut room = most_lines.saturating_mul(BYTES_A_LINE);
+        let mut fits = |line: &&Line| room.checked_sub(line.text.len()).map(|left| room = left).is_some();
+        let left_out = end - start - all[start..end].iter().take(most_lines).take_while(&mut fits).count();
+        let mut is_context = |line: &&Line| line.sign == Sign::Same && fits(line);
+        let above = all[..start].iter().rev().take(CONTEXT).take_while(&mut is_context).count();
         let below = all[end..].iter().take(CONTEXT).take_while(is_context).count();
-        let left_out = (end - start).saturating_sub(most_lines);
         let last = if left_out > 0 { end - left_out } else { end + below };
         let mut excerpt = Excerpt { left_out, ..self.file.excerpt(start - above..last) };
         // A letter of another script can look just like the one that it replaces.
