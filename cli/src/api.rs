@@ -1,11 +1,14 @@
 //! The client of the coordinator's HTTP API.
 
 use std::{
+    io::Write,
+    os::unix::fs::PermissionsExt,
+    path::Path,
     sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use muster_proto::{
     api::{self, Affected, Campaign, Page, Problem, Task, TaskQuery, WhichRun},
     event::Record,
@@ -13,9 +16,13 @@ use muster_proto::{
     message::Worker,
     spec::Invalid,
 };
-use reqwest::{Method, RequestBuilder, StatusCode};
+use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Serialize, de::DeserializeOwned};
+
+use crate::output;
+
+const READ_TIMEOUT: Duration = Duration::from_secs(45);
 
 /// The private coordinator that this command had attached to has exited.
 #[derive(Debug, thiserror::Error)]
@@ -33,17 +40,18 @@ pub struct Api {
 
 impl Api {
     pub fn new(servers: &str, token: SecretString, is_local: bool) -> Result<Self> {
-        let mut http =
-            reqwest::Client::builder().connect_timeout(Duration::from_secs(5)).read_timeout(Duration::from_secs(45));
-        if is_local {
-            // Loading the system's certificates would be most of a quick command's time.
-            http = http.no_proxy().tls_certs_only([]);
-        }
+        let http = reqwest::Client::builder();
+        let http = match is_local {
+            // It needs no time-out, since its connections close when it exits. Loading the system's certificates would
+            // be most of a quick command's time.
+            true => http.no_proxy().tls_certs_only([]),
+            false => http.connect_timeout(Duration::from_secs(5)).read_timeout(READ_TIMEOUT),
+        };
         let servers: Vec<String> = servers.split(',').map(|url| url.trim().trim_end_matches('/').to_owned()).collect();
         if let Some(url) = servers.iter().find(|url| !url.starts_with("http://") && !url.starts_with("https://")) {
             bail!("--server {url}: the address must begin with http:// or https://");
         }
-        Ok(Self { http: http.build()?, servers, current: 0.into(), token, is_local, has_answered: false.into() })
+        Ok(Self { http: http.build()?, servers, current: 0.into(), token, is_local, has_answered: is_local.into() })
     }
 
     pub fn is_local(&self) -> bool {
@@ -72,43 +80,53 @@ impl Api {
         path: &str,
         finish: impl Fn(RequestBuilder) -> RequestBuilder,
     ) -> Result<Vec<u8>> {
-        self.send_as(&unique(), method, path, finish).await
+        self.send_as(&unique(), method, path, finish, whole_body).await
     }
 
     /// Rides out a coordinator's restart, and finds the one that leads. `key` lets it tell an order that it has
-    /// carried out already, and whose answer was lost.
-    async fn send_as(
+    /// carried out already, and whose answer was lost. `read` is called again if the connection breaks under it.
+    async fn send_as<T, F: Future<Output = Result<T>>>(
         &self,
         key: &str,
         method: Method,
         path: &str,
         finish: impl Fn(RequestBuilder) -> RequestBuilder,
-    ) -> Result<Vec<u8>> {
-        let (began, mut pause, mut said) = (Instant::now(), Duration::from_millis(2), false);
+        read: impl Fn(Response) -> F,
+    ) -> Result<T> {
+        let (mut waited, mut pause, mut said) = (Duration::ZERO, Duration::from_millis(2), false);
         loop {
-            let (server, _) = self.address();
+            let (began, (server, _)) = (Instant::now(), self.address());
             let request = (self.http.request(method.clone(), format!("{server}{path}")))
                 .bearer_auth(self.token.expose_secret())
                 .header(api::IDEMPOTENCY_KEY, key);
             let exchange = async {
                 let response = finish(request).send().await?;
-                reqwest::Result::Ok((response.status(), response.bytes().await?))
+                let status = response.status();
+                if matches!(status.as_u16(), 502..=504) {
+                    let problem = response.json::<Problem>().await;
+                    return Ok(Err(problem.map_or(status.to_string(), |it| format!("{status}: {}", it.error))));
+                }
+                self.has_answered.store(true, Relaxed);
+                match status.is_success() {
+                    true => read(response).await.map(Ok),
+                    false => Err(self.refusal(status, &response.bytes().await?)),
+                }
             };
             let problem = match exchange.await {
-                Ok((status, body)) if !matches!(status.as_u16(), 502..=504) => {
-                    self.has_answered.store(true, Relaxed);
-                    return self.judge(status, body.into());
-                }
-                Ok((status, _)) => status.to_string(),
-                Err(_) if self.is_local => return Err(Gone.into()),
-                Err(error) => format!("{:#}", anyhow::Error::from(error.without_url())),
+                Ok(Ok(answer)) => return Ok(answer),
+                Ok(Err(problem)) => problem,
+                Err(error) => match error.downcast::<reqwest::Error>()? {
+                    _ if self.is_local => return Err(Gone.into()),
+                    error => format!("{:#}", anyhow::Error::from(error.without_url())),
+                },
             };
-            let patience = if self.has_answered.load(Relaxed) { 600 } else { 15 };
-            if began.elapsed() > Duration::from_secs(patience) {
+            // If an attempt took longer, it was this machine that stalled or slept.
+            waited += began.elapsed().min(READ_TIMEOUT) + pause;
+            if waited > Duration::from_secs(if self.has_answered.load(Relaxed) { 600 } else { 15 }) {
                 bail!("the coordinator at {server} does not answer: {problem}");
             }
-            if began.elapsed() > Duration::from_secs(2) && !std::mem::replace(&mut said, true) {
-                crate::output::note(format!("Waiting for the coordinator ({problem})"));
+            if waited > Duration::from_secs(2) && !std::mem::replace(&mut said, true) {
+                output::note(format!("Waiting for the coordinator ({problem})"));
             }
             self.current.fetch_add(1, Relaxed);
             tokio::time::sleep(pause).await;
@@ -116,17 +134,14 @@ impl Api {
         }
     }
 
-    fn judge(&self, status: StatusCode, body: Vec<u8>) -> Result<Vec<u8>> {
-        if status.is_success() {
-            return Ok(body);
-        }
-        Err(match serde_json::from_slice(&body) {
+    fn refusal(&self, status: StatusCode, body: &[u8]) -> anyhow::Error {
+        match serde_json::from_slice(body) {
             // Another command has the port now.
             _ if status == StatusCode::UNAUTHORIZED && self.is_local => Gone.into(),
             Ok(Problem { error, key: Some(key) }) => Invalid::new(key, error).into(),
             Ok(Problem { error, key: None }) => anyhow::Error::msg(error),
             Err(_) => anyhow::anyhow!("the server answered {status}, and not as a Muster coordinator would"),
-        })
+        }
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str, query: &impl Serialize) -> Result<T> {
@@ -139,7 +154,9 @@ impl Api {
 
     /// For an order that the state folder's next host may be given again, under the same `key`.
     pub async fn post_as<T: DeserializeOwned>(&self, key: &str, path: &str, body: &impl Serialize) -> Result<T> {
-        Ok(serde_json::from_slice(&self.send_as(key, Method::POST, path, |request| request.json(body)).await?)?)
+        Ok(serde_json::from_slice(
+            &self.send_as(key, Method::POST, path, |request| request.json(body), whole_body).await?,
+        )?)
     }
 
     pub async fn delete(&self, name: &Name) -> Result<Affected> {
@@ -184,6 +201,22 @@ impl Api {
         self.artifact(task, run, api::EVENTS).await
     }
 
+    /// Writes the log of the task's run to `file` as it arrives. Nobody sees half of the file, even after a crash.
+    pub async fn save_log(&self, task: &Task, file: &Path) -> Result<()> {
+        let unwritable = || format!("{} cannot be written", file.display());
+        let save = |mut response: Response| async move {
+            let mut draft = (tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o666)))
+                .tempfile_in(file.parent().unwrap_or(file))
+                .with_context(unwritable)?;
+            while let Some(chunk) = response.chunk().await? {
+                draft.write_all(&chunk).with_context(unwritable)?;
+            }
+            draft.persist(file).map(drop).with_context(unwritable)
+        };
+        let (path, which) = (artifact_path(task, api::EVENTS), WhichRun { run: task.run_id.clone() });
+        self.send_as(&unique(), Method::GET, &path, |request| request.query(&which), save).await
+    }
+
     pub async fn patch(&self, task: &Task) -> Result<Vec<u8>> {
         self.artifact(task, None, api::PATCH).await
     }
@@ -197,20 +230,18 @@ impl Api {
         if which.run.is_none() {
             return Ok(Vec::new());
         }
-        self.send(Method::GET, &format!("/v1/tasks/{}/artifacts/{name}", task.task_id), |request| request.query(&which))
-            .await
+        self.send(Method::GET, &artifact_path(task, name), |request| request.query(&which)).await
     }
+}
+
+fn artifact_path(task: &Task, name: &str) -> String {
+    format!("/v1/tasks/{}/artifacts/{name}", task.task_id)
+}
+
+async fn whole_body(response: Response) -> Result<Vec<u8>> {
+    Ok(response.bytes().await?.into())
 }
 
 pub fn records(log: &[u8]) -> Result<Vec<Record>> {
     Ok(serde_json::Deserializer::from_slice(log).into_iter().collect::<Result<_, _>>()?)
-}
-
-pub fn patch_in(log: &[u8]) -> Result<Vec<u8>> {
-    Ok(records(log)?
-        .iter()
-        .rev()
-        .find_map(|record| record.event.patch())
-        .map(|patch| patch.0.clone())
-        .unwrap_or_default())
 }

@@ -3,6 +3,7 @@
 use std::{
     collections::HashSet,
     fs,
+    io::{BufRead, BufReader},
     path::{Path, PathBuf},
 };
 
@@ -10,7 +11,7 @@ use anyhow::{Context, Result, bail};
 use futures::{StreamExt, TryStreamExt, stream};
 use muster_proto::{
     api::{Campaign, EVENTS, PATCH, Task},
-    event::Event,
+    event::{Event, Record},
     harness::Mode,
     ids::Name,
     spec::Spec,
@@ -18,7 +19,7 @@ use muster_proto::{
 use serde_json::{Value, json};
 
 use crate::{
-    api::{Api, patch_in, records},
+    api::Api,
     findings,
     output::{pretty, write_whole},
 };
@@ -57,8 +58,8 @@ impl Results {
         for task in tasks {
             let mut found = Vec::new();
             if let Some(folder) = run_folder(task).filter(|_| task.findings > 0) {
-                for record in records(&fs::read(self.folder.join(folder).join(EVENTS))?)? {
-                    if let Event::Finished { findings, .. } = record.event {
+                for event in events(&self.folder.join(folder).join(EVENTS))? {
+                    if let Event::Finished { findings, .. } = event? {
                         found.extend(findings);
                     }
                 }
@@ -81,10 +82,13 @@ impl Results {
         if task.status.is_end() && fs::read(folder.join(METADATA)).is_ok_and(|old| old == metadata) && is_whole() {
             return Ok(());
         }
-        let log = api.log(task, None).await?;
-        fs::create_dir_all(&folder)?;
-        write_whole(&folder.join(PATCH), &patch_in(&log)?)?;
-        write_whole(&folder.join(EVENTS), &log)?;
+        fs::create_dir_all(&folder).with_context(|| format!("{} cannot be made", folder.display()))?;
+        api.save_log(task, &folder.join(EVENTS)).await?;
+        let mut patch = Vec::new();
+        for event in events(&folder.join(EVENTS))? {
+            event?.patch().into_iter().for_each(|newer| patch.clone_from(&newer.0));
+        }
+        write_whole(&folder.join(PATCH), &patch)?;
         write_whole(&folder.join(METADATA), &metadata)
     }
 
@@ -125,6 +129,11 @@ impl Results {
 
 pub fn usual_folder(name: &Name) -> PathBuf {
     Path::new("muster-out").join(name.as_str())
+}
+
+/// Holds one event at a time.
+fn events(log: &Path) -> Result<impl Iterator<Item = Result<Event>> + use<>> {
+    Ok(BufReader::new(fs::File::open(log)?).lines().map(|line| Ok(serde_json::from_str::<Record>(&line?)?.event)))
 }
 
 fn run_folder(task: &Task) -> Option<String> {

@@ -112,7 +112,7 @@ pub async fn diff(global: &Global, name: Name, names: Vec<String>) -> Result<Exi
         let all = api.tasks(&name).await?;
         let mut entries = Vec::new();
         let fetch = async |task| anyhow::Ok((task, api.patch(task).await?));
-        let mut patches = stream::iter(named_or_successful(&all, &names)?).map(fetch).buffered(16);
+        let mut patches = stream::iter(named_or_successful(&all, &names)?).map(fetch).buffered(8);
         while let Some((task, patch)) = patches.try_next().await? {
             if global.json {
                 entries.push(json!({"task": task, "patch": Blob(patch)}));

@@ -1,8 +1,10 @@
 //! Local mode. The first command on a state folder hosts NATS, a coordinator and perhaps a worker;
 //! others attach to it.
 //!
-//! Three files are locked: `lock` by the host, `wanted` by commands that wait for a host with a worker, and
+//! Three files are locked: `lock` by the host and its NATS, `wanted` by commands that wait for a host with a worker, and
 //! `pages.json` by those that want the next host at the same address.
+
+mod disk;
 
 use std::{
     fs::{self, File, TryLockError},
@@ -26,8 +28,10 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{api::Api, args::Pools, nats, output::note};
 
+const ADDRESS: &str = "address.json";
 const WANTED: &str = "wanted";
 const KEPT_ADDRESS: &str = "pages.json";
+const NATS_STOPPED: &str = "the private NATS stopped; its log is nats/server.log in the state folder";
 
 #[derive(Serialize, Deserialize)]
 struct Address {
@@ -40,7 +44,8 @@ pub struct Host {
     nats: nats::Server,
     coordinator: Service,
     worker: Option<Service>,
-    address_file: PathBuf,
+    bus: Bus,
+    folder: PathBuf,
     _lock: File,
 }
 
@@ -57,16 +62,15 @@ pub async fn open(config: &Config, pools: Option<Pools>) -> Result<(Api, Option<
     if pools.is_some() {
         wanted.lock_shared()?;
     }
-    let address_file = folder.join("address.json");
     let (began, mut said) = (Instant::now(), false);
     loop {
         if pools.is_some() || !is_locked(&folder.join(WANTED)) {
             match lock.try_lock() {
-                Ok(()) => return Host::start(config, pools, address_file, lock).await,
+                Ok(()) => return Host::start(config, pools, lock).await,
                 Err(TryLockError::Error(error)) => return Err(error.into()),
                 Err(TryLockError::WouldBlock) => {}
             }
-            if let Some(address) = Address::read(&address_file) {
+            if let Some(address) = Address::read(&folder.join(ADDRESS)) {
                 if address.has_worker || pools.is_none() {
                     return Ok((Api::new(&address.url, address.token.into(), true)?, None));
                 }
@@ -128,34 +132,31 @@ async fn listen(config: &Config) -> Result<(TcpListener, SecretString)> {
 }
 
 impl Host {
-    async fn start(
-        config: &Config,
-        pools: Option<Pools>,
-        address_file: PathBuf,
-        lock: File,
-    ) -> Result<(Api, Option<Self>)> {
-        let _ = fs::remove_file(&address_file);
+    async fn start(config: &Config, pools: Option<Pools>, lock: File) -> Result<(Api, Option<Self>)> {
+        let folder = config.state_dir.clone();
+        let _ = fs::remove_file(folder.join(ADDRESS));
+        disk::make_room(&folder, pools.is_some())?;
         let nats_token = random_token()?;
         let worker = async {
             let Some(pools) = pools else { return Ok(None) };
             anyhow::Ok(Some(Worker::new(pools.options(config.clone(), true)).await?))
         };
-        let (worker, nats) = tokio::try_join!(worker, nats::Server::start(config, &nats_token))?;
-        let bus = Bus::connect(&nats.url, &Nats::default(), Some(nats_token)).await?;
+        let (worker, nats) = tokio::try_join!(worker, nats::Server::start(config, &nats_token, &lock))?;
+        let bus = Bus::connect(&nats.url, &Nats::default(), Some(nats_token)).await?.private();
         let (listener, token) = listen(config).await?;
         let url = format!("http://{}", listener.local_addr()?);
 
         let settings = Settings { config: config.clone(), mode: Mode::Local };
         let coordinator =
             Service::spawn(|stop| muster_coordinator::serve(bus.clone(), settings, token.clone(), listener, stop));
-        let worker = worker.map(|worker| Service::spawn(|stop| worker.serve(bus, stop)));
+        let worker = worker.map(|worker| Service::spawn(|stop| worker.serve(bus.clone(), stop)));
         let address =
             Address { url: url.clone(), token: token.expose_secret().to_owned(), has_worker: worker.is_some() };
-        address.write(&address_file)?;
-        Ok((Api::new(&url, token, true)?, Some(Self { nats, coordinator, worker, address_file, _lock: lock })))
+        address.write(&folder.join(ADDRESS))?;
+        Ok((Api::new(&url, token, true)?, Some(Self { nats, coordinator, worker, bus, folder, _lock: lock })))
     }
 
-    /// Resolves only if a part fails. After that, the host is to be dropped and not stopped.
+    /// Resolves only if a part fails. After that, the host is to be abandoned and not stopped.
     pub async fn failure(&mut self) -> anyhow::Error {
         let worker = async {
             match &mut self.worker {
@@ -164,21 +165,39 @@ impl Host {
             }
         };
         let ended = tokio::select! {
-            () = self.nats.exited() => return anyhow!("the private NATS stopped; its log is nats/server.log in the state folder"),
+            () = self.nats.exited() => return anyhow!(NATS_STOPPED),
+            () = self.bus.full() => return disk::full(&self.folder),
             ended = &mut self.coordinator.task => ended,
             ended = worker => ended,
         };
         ended.unwrap_or_else(|panic| Err(panic.into())).err().unwrap_or_else(|| anyhow!("a service stopped"))
     }
 
-    pub async fn stop(self) -> Result<()> {
-        let _ = fs::remove_file(&self.address_file);
-        for service in self.worker.into_iter().chain([self.coordinator]) {
-            service.stop.cancel();
-            service.task.await??;
-        }
+    /// Lets the runs reach their checkpoints, and the coordinator store them.
+    pub async fn stop(mut self) -> Result<()> {
+        let _ = fs::remove_file(self.folder.join(ADDRESS));
+        let drain = async {
+            for service in self.worker.iter_mut().chain([&mut self.coordinator]) {
+                service.stop.cancel();
+                (&mut service.task).await??;
+            }
+            Ok(())
+        };
+        let drained = tokio::select! {
+            drained = drain => drained,
+            () = self.nats.exited() => Err(anyhow!(NATS_STOPPED)),
+            () = self.bus.full() => Err(disk::full(&self.folder)),
+        };
+        self.abandon().await;
+        drained
+    }
+
+    /// Ends the services wherever they are.
+    pub async fn abandon(self) {
+        let _ = fs::remove_file(self.folder.join(ADDRESS));
+        self.worker.iter().chain([&self.coordinator]).for_each(|service| service.task.abort());
         self.nats.stop().await;
-        Ok(())
+        disk::keep_reserve(&self.folder);
     }
 }
 

@@ -1,4 +1,4 @@
-//! Local mode's private NATS: a child process that never outlives `muster`.
+//! Local mode's private NATS: a child process that stops when `muster` does.
 
 use std::{
     fs,
@@ -49,8 +49,9 @@ pub async fn program(config: &Config) -> Result<PathBuf> {
 }
 
 impl Server {
-    /// Must be awaited on the main thread: the kernel kills the child when the thread that started it ends.
-    pub async fn start(config: &Config, token: &SecretString) -> Result<Self> {
+    /// Must be awaited on the main thread: the kernel stops the child when the thread that started it ends.
+    /// The child holds `lock` too, so that no other NATS opens the store before this one has closed it.
+    pub async fn start(config: &Config, token: &SecretString, lock: &fs::File) -> Result<Self> {
         let program = program(config).await?;
         let folder = config.state_dir.join("nats");
         let ports = folder.join("ports");
@@ -60,7 +61,8 @@ impl Server {
             "listen": "127.0.0.1:-1",
             "authorization": {"token": token.expose_secret()},
             "ports_file_dir": "ports",
-            "jetstream": {"store_dir": ".", "sync_interval": "always"},
+            // The disk is the limit. NATS's own is three quarters of what is free, however much it has stored.
+            "jetstream": {"store_dir": ".", "sync_interval": "always", "max_file_store": 1_u64 << 50},
         });
         local::write_private(&folder.join("server.conf"), &output::pretty(&settings)?)?;
         let log = folder.join("server.log");
@@ -69,7 +71,9 @@ impl Server {
             .args([&std::path::absolute(&program)?, Path::new("server.conf")])
             .current_dir(&folder)
             .env_clear()
-            .stdin(Stdio::null())
+            // Otherwise its heap grows to twice the files that it has cached, and each thread reserves another.
+            .envs([("GOMEMLIMIT", "400MiB"), ("MALLOC_ARENA_MAX", "1")])
+            .stdin(lock.try_clone()?)
             .stdout(Stdio::null())
             .stderr(fs::File::create(&log)?)
             // Ctrl-C must not stop it before the runs have reached their checkpoints.
@@ -112,9 +116,9 @@ pub async fn version(program: &Path) -> Result<String> {
     Ok(String::from_utf8_lossy(&said).trim().trim_start_matches("nats-server: v").to_owned())
 }
 
-/// Asks to be killed with `parent`, and then becomes the server.
+/// Asks to be stopped with `parent`, and then becomes the server. A kill could cut short the overwriting of a message.
 pub fn become_server(parent: i32, program: &Path, config: &Path) -> Result<Exit> {
-    process::set_parent_process_death_signal(Some(Signal::KILL))?;
+    process::set_parent_process_death_signal(Some(Signal::TERM))?;
     ensure!(process::getppid() == Pid::from_raw(parent), "muster has already exited");
     Err(std::process::Command::new(program).arg("--config").arg(config).exec().into())
 }

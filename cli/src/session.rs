@@ -70,17 +70,26 @@ impl Session {
                 }
                 continue;
             };
+            let attend = async {
+                let ended = command(&api).await;
+                if pools.is_some() && api.get("/v1/watched", &()).await.unwrap_or(false) {
+                    // A page asks once a second, and should be left showing how it ended.
+                    tokio::time::sleep(Duration::from_secs(2)).await;
+                }
+                ended
+            };
             let ended = tokio::select! {
                 biased;
-                error = host.failure() => return Err(error),
-                ended = command(&api) => ended,
+                error = host.failure() => Err(error),
+                ended = attend => Ok(ended),
             };
-            if pools.is_some() && api.get("/v1/watched", &()).await.unwrap_or(false) {
-                // A page asks once a second, and should be left showing how it ended.
-                tokio::time::sleep(Duration::from_secs(2)).await;
-            }
-            host.stop().await?;
-            return ended;
+            return match ended {
+                Ok(ended) => host.stop().await.and(ended),
+                Err(error) => {
+                    host.abandon().await;
+                    Err(error)
+                }
+            };
         }
     }
 

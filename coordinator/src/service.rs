@@ -1,6 +1,6 @@
-//! Drives the core. The journal is also the lease: the leader appends at least once a second, each
-//! append names the one before it, and a standby that has seen none for a while appends its own.
-//! Whoever loses that race can store nothing more, and so can grant nothing more.
+//! Drives the core: feeds it requests and the time, stores what changed, and only then answers.
+
+mod journal;
 
 use std::{
     collections::{HashMap, hash_map::Entry},
@@ -8,32 +8,31 @@ use std::{
     time::Duration,
 };
 
+use axum::serve::ListenerExt;
 use futures::{FutureExt, StreamExt, future::BoxFuture};
 use jiff::Timestamp;
 use muster_proto::{
     bus::{self, Bus, REQUESTS},
     config::{Unset, secret},
-    log::Log,
     spec::Invalid,
 };
 use secrecy::SecretString;
 use tokio::{
     net::TcpListener,
-    sync::{mpsc, oneshot, watch},
+    sync::{Mutex, mpsc, oneshot, watch},
     time::{Instant, sleep},
 };
 use tokio_util::sync::CancellationToken;
 
+use self::journal::Journal;
 use crate::{
     Mode, Settings,
     core::{Answer, Body, Core, Now},
     http, publish,
-    state::{Batch, Stored},
+    state::Stored,
     webhooks::Receiver,
 };
 
-const LEASE: Duration = Duration::from_secs(3);
-const RENEW: Duration = Duration::from_secs(1);
 const LARGEST_BATCH: usize = 256;
 
 #[derive(Debug, thiserror::Error)]
@@ -53,9 +52,14 @@ pub enum Error {
 /// Runs on the core, and gives what to do once its changes are stored.
 type Job = Box<dyn FnOnce(&mut Core) -> Box<dyn FnOnce() + Send> + Send>;
 
+/// Asks for the journal to be rewritten, and hears how that went.
+type Rewrite = oneshot::Sender<Result<(), bus::Error>>;
+
 #[derive(Clone)]
 pub struct Handle {
     jobs: mpsc::Sender<Job>,
+    /// Held by whoever empties the trash.
+    rewrites: Arc<Mutex<mpsc::Sender<Rewrite>>>,
     /// The newest revision while this coordinator leads.
     pub revision: watch::Receiver<Option<u64>>,
 }
@@ -84,6 +88,26 @@ impl Handle {
             result = asked => result.ok_or(NotLeading),
         }
     }
+
+    /// Erases what deleted campaigns have left. Each stays in the trash until that is done, so a crash only delays it.
+    pub async fn empty_trash(&self, bus: &Bus, mode: Mode) -> Result<(), bus::Error> {
+        let rewrites = self.rewrites.lock().await;
+        let scopes: Vec<String> = self.ask(|core| core.state.trash.keys().cloned().collect()).await.unwrap_or_default();
+        if scopes.is_empty() {
+            return Ok(());
+        }
+        for scope in &scopes {
+            bus.erase(scope).await?;
+        }
+        // A fleet's journal loses the deleted rows with its next snapshot.
+        if mode == Mode::Local {
+            let (sender, rewritten) = oneshot::channel();
+            rewrites.send(sender).await.map_err(bus::Error::nats)?;
+            rewritten.await.map_err(bus::Error::nats)??;
+        }
+        let _ = self.ask(move |core| scopes.iter().filter_map(|scope| core.state.trash.remove(scope)).count()).await;
+        Ok(())
+    }
 }
 
 /// Serves the API and the workers until `stop`. `token` may do everything.
@@ -108,7 +132,8 @@ async fn serve_until(
     let settings = Arc::new(settings);
     let (jobs, inbox) = mpsc::channel(1024);
     let (published, revision) = watch::channel(None);
-    let handle = Handle { jobs, revision };
+    let (sender, rewrites) = mpsc::channel(1);
+    let handle = Handle { jobs, rewrites: Arc::new(sender.into()), revision };
     let router = http::router(handle.clone(), bus.clone(), settings.clone(), token)?;
     let mut receivers = Vec::new();
     for (name, hook) in &settings.config.webhooks {
@@ -125,12 +150,19 @@ async fn serve_until(
             http: http.build()?,
         });
     }
+    // A log is sent in many small writes, and none should wait for the one before to be acknowledged.
+    let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
+    let resign = CancellationToken::new();
     let chores = async {
         let deliveries = futures::future::join_all(receivers.iter().map(|receiver| receiver.deliver(&handle)));
-        tokio::join!(deliveries, empty_trash(&bus, &handle), publish::serve(&handle, &bus, &settings))
+        let cleaning = async {
+            clean_until(&stop, &bus, &handle, settings.mode).await;
+            resign.cancel();
+        };
+        tokio::join!(deliveries, Box::pin(cleaning), publish::serve(&handle, &bus, &settings))
     };
-    let mut driver =
-        Driver { bus: bus.clone(), settings: settings.clone(), inbox, published, stop, works: HashMap::new() };
+    let (bus, settings, stop) = (bus.clone(), settings.clone(), resign.clone());
+    let mut driver = Driver { bus, settings, inbox, rewrites, published, stop, works: HashMap::new() };
     tokio::select! {
         biased;
         result = driver.run() => Ok(result?),
@@ -139,17 +171,22 @@ async fn serve_until(
     }
 }
 
-async fn empty_trash(bus: &Bus, coordinator: &Handle) {
-    loop {
-        for scope in
-            coordinator.ask(|core| core.state.trash.keys().cloned().collect::<Vec<_>>()).await.unwrap_or_default()
-        {
-            match bus.erase(&scope).await {
-                Ok(()) => drop(coordinator.ask(move |core| core.state.trash.remove(&scope)).await),
-                Err(error) => tracing::warn!("a deleted campaign's logs are not yet erased: {error}"),
-            }
+async fn clean_until(stop: &CancellationToken, bus: &Bus, coordinator: &Handle, mode: Mode) {
+    let clean = || async {
+        if let Err(error) = coordinator.empty_trash(bus, mode).await {
+            tracing::warn!("a deleted campaign is not yet erased: {error}");
         }
-        sleep(Duration::from_secs(2)).await;
+    };
+    let regularly = async {
+        loop {
+            sleep(Duration::from_secs(2)).await;
+            clean().await;
+        }
+    };
+    stop.run_until_cancelled(regularly).await;
+    // No other coordinator would do it, and most commands end too soon for the loop.
+    if mode == Mode::Local {
+        clean().await;
     }
 }
 
@@ -157,23 +194,18 @@ struct Driver {
     bus: Bus,
     settings: Arc<Settings>,
     inbox: mpsc::Receiver<Job>,
+    rewrites: mpsc::Receiver<Rewrite>,
     published: watch::Sender<Option<u64>>,
     stop: CancellationToken,
     /// Each campaign's work as a message, by scope and fingerprint.
     works: HashMap<(String, String), (async_nats::HeaderMap, axum::body::Bytes)>,
 }
 
-/// The journal, and how many entries it has since its last snapshot.
-struct Journal {
-    log: Log,
-    length: usize,
-}
-
 impl Driver {
     async fn run(&mut self) -> Result<(), bus::Error> {
         while !self.stop.is_cancelled() {
             let term = async {
-                match self.stop.clone().run_until_cancelled(self.stand_by()).await {
+                match self.stop.clone().run_until_cancelled(Journal::take_over(&self.bus, self.settings.mode)).await {
                     Some(elected) => self.lead(elected?).await,
                     None => Ok(()),
                 }
@@ -190,24 +222,6 @@ impl Driver {
         Ok(())
     }
 
-    /// Follows the journal until its writer is gone, and takes its place.
-    async fn stand_by(&self) -> Result<(Journal, Stored), bus::Error> {
-        let (mut journal, mut stored) = (Journal { log: self.bus.journal(), length: 0 }, Stored::default());
-        let mut vacant_at = Instant::now();
-        loop {
-            while let Some(batch) = journal.log.next::<Batch>().await? {
-                vacant_at = Instant::now() + if batch.resigned { Duration::ZERO } else { LEASE };
-                journal.length = if batch.snapshot { 0 } else { journal.length + 1 };
-                stored.replay(batch);
-            }
-            if self.settings.mode == Mode::Local || Instant::now() >= vacant_at {
-                journal.log.append(&Batch::default()).await?;
-                return Ok((journal, stored));
-            }
-            sleep(Duration::from_millis(200)).await;
-        }
-    }
-
     async fn lead(&mut self, (mut journal, stored): (Journal, Stored)) -> Result<(), bus::Error> {
         tracing::info!("leading");
         let began = Instant::now();
@@ -217,10 +231,12 @@ impl Driver {
         }
         let mut core = Core::new(self.settings.clone(), stored, now());
         let requests = self.bus.client.subscribe(REQUESTS).await.map_err(bus::Error::nats)?;
-        let mut requests = requests.ready_chunks(LARGEST_BATCH);
+        let bus = &self.bus.clone();
+        // A large request is fetched while the others are served.
+        let requests = requests.map(|message| async move { (bus.receive(&message).await, message.reply) });
+        let mut requests = requests.buffer_unordered(LARGEST_BATCH).ready_chunks(LARGEST_BATCH);
         // What was asked of an earlier term has been answered with a refusal.
         while self.inbox.try_recv().is_ok() {}
-        let mut renewed = began;
         loop {
             self.published.send_if_modified(|revision| revision.replace(core.revision) != Some(core.revision));
             let mut jobs = Vec::new();
@@ -229,10 +245,15 @@ impl Driver {
                 messages = requests.next() => messages.ok_or_else(|| bus::Error::nats("the connection closed"))?,
                 _ = self.inbox.recv_many(&mut jobs, LARGEST_BATCH) => requests.next().now_or_never().flatten().unwrap_or_default(),
                 () = sleep(core.quiet_for()) => Vec::new(),
+                Some(asker) = self.rewrites.recv() => {
+                    journal.store(&mut core).await?;
+                    let _ = asker.send(Box::pin(journal.rewrite(&mut core)).await?);
+                    Vec::new()
+                }
             };
             core.set_time(now());
             for message in messages {
-                match (self.bus.receive(&message).await, message.reply) {
+                match message {
                     (Ok(request), Some(from)) => core.handle(request, from.to_string()),
                     (Err(error @ bus::Error::Wire(_)), Some(from)) => {
                         tracing::warn!("a worker was refused: {error}");
@@ -245,19 +266,11 @@ impl Driver {
             }
             let replies: Vec<_> = jobs.into_iter().map(|job| job(&mut core)).collect();
             core.step();
-
-            let snapshot = journal.length > 2000 + core.state.tasks.len() / 10;
-            let batch = core.take_batch(snapshot);
-            if snapshot || !batch.is_empty() || renewed.elapsed() >= RENEW {
-                renewed = Instant::now();
-                journal.write(&batch).await?;
-            }
+            journal.store(&mut core).await?;
             replies.into_iter().for_each(|reply| reply());
-            self.send(&mut core).await?;
+            journal.renewing(self.send(&mut core)).await?;
         }
-        // The snapshot makes the next start quick. Without NATS, the lease just runs out.
-        let last = Batch { resigned: true, ..core.take_batch(journal.length > 100) };
-        tokio::time::timeout(LEASE * 2, journal.write(&last)).await.unwrap_or(Ok(()))
+        Box::pin(journal.resign(&mut core)).await
     }
 
     async fn send(&mut self, core: &mut Core) -> Result<(), bus::Error> {
@@ -281,18 +294,11 @@ impl Driver {
             let bus = self.bus.clone();
             tokio::spawn(async move {
                 // If this fails, the sweep queues the run again.
-                if let Err(error) = bus::persist(|| bus.enqueue(&queued)).await {
+                if let Err(error) = bus.persist(|| bus.enqueue(&queued)).await {
                     tracing::warn!(run_id = %queued.run, "not queued: {error}");
                 }
             });
         }
         Ok(())
-    }
-}
-
-impl Journal {
-    async fn write(&mut self, batch: &Batch) -> Result<(), bus::Error> {
-        self.length = if batch.snapshot { 0 } else { self.length + 1 };
-        if batch.snapshot { self.log.restart_with(batch).await } else { self.log.append(batch).await }
     }
 }

@@ -7,7 +7,10 @@ use bytes::Bytes;
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
-    bus::{Bus, Error, FORMAT_HEADER, REQUESTS, header, persist},
+    bus::{
+        Bus, Error, REQUESTS, persist,
+        record::{FORMAT_HEADER, header},
+    },
     format::WIRE,
     message::{Ask, Request},
 };

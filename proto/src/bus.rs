@@ -1,9 +1,17 @@
-//! The NATS layout: streams, subjects, and how a value becomes a message.
+//! The NATS layout: streams, buckets and subjects.
 
-use std::{fmt, time::Duration};
+mod erase;
+pub(crate) mod record;
+mod retry;
+
+use std::{
+    fmt,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use async_nats::{
-    Client, ConnectOptions, HeaderMap,
+    Client, ConnectOptions,
     jetstream::{
         self,
         consumer::{PullConsumer, pull},
@@ -12,17 +20,15 @@ use async_nats::{
         stream::{self, RetentionPolicy, Stream},
     },
 };
-use bytes::Bytes;
-use futures::TryStreamExt;
 use secrecy::{ExposeSecret, SecretString};
-use serde::{Serialize, de::DeserializeOwned};
-use tokio::{io::AsyncReadExt, time::Instant};
+use tokio::sync::{Semaphore, watch};
 
+pub use self::{record::Chunks, retry::persist};
 use crate::{
     config::{Nats, Unset, secret},
     format::{FORMAT, WIRE},
-    ids::{RunId, unique},
-    log::Log,
+    ids::RunId,
+    log::{Log, PATCH_BYTES_AT_ONCE},
     message::Queued,
 };
 
@@ -31,14 +37,19 @@ pub const REQUESTS: &str = "muster.coordinator";
 pub const ACK_WAIT: Duration = Duration::from_secs(15);
 /// How long a large request or answer is kept. Either side may be gone before it could delete one, so NATS does.
 const IN_TRANSIT: Duration = Duration::from_secs(600);
-pub(crate) const FORMAT_HEADER: &str = "Muster-Format";
-const BLOB_HEADER: &str = "Muster-Blob";
+const BLOBS: &str = "MUSTER_BLOBS";
+const TRANSIT: &str = "MUSTER_TRANSIT";
+/// What NATS says when its disk is full, or its own or its account's limit is reached.
+const NO_ROOM: [&str; 4] =
+    ["no space left", "disk quota exceeded", "insufficient resources", "resource limits exceeded"];
 const OLDEST_NATS: [u32; 3] = [2, 10, 23];
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("NATS: {0}")]
     Nats(String),
+    #[error("the disk of NATS is full, or its `max_file_store` is reached: free some space, or raise that")]
+    Full,
     #[error("NATS {0} is too old: Muster needs 2.10.23 or newer")]
     OldServer(String),
     #[error("found data in format {0}, and this Muster reads format {FORMAT}: upgrade Muster")]
@@ -57,21 +68,9 @@ pub enum Error {
 
 impl Error {
     pub fn nats(error: impl fmt::Display) -> Self {
-        Self::Nats(error.to_string())
-    }
-}
-
-/// Repeats `attempt` for up to a minute while NATS is unreachable or has no leader.
-pub async fn persist<T, F: Future<Output = Result<T, Error>>>(attempt: impl Fn() -> F) -> Result<T, Error> {
-    let give_up = Instant::now() + Duration::from_secs(60);
-    loop {
-        match tokio::time::timeout_at(give_up, attempt()).await.map_err(Error::nats)? {
-            Err(Error::Nats(error)) if Instant::now() + Duration::from_secs(1) < give_up => {
-                tracing::debug!(error, "NATS did not answer; trying again");
-                tokio::time::sleep(Duration::from_millis(fastrand::u64(100..300))).await;
-            }
-            result => return result,
-        }
+        // By its text, since the object store passes on no code, and a full disk has none of its own.
+        let error = error.to_string();
+        if NO_ROOM.iter().any(|words| error.contains(words)) { Self::Full } else { Self::Nats(error) }
     }
 }
 
@@ -84,6 +83,11 @@ pub struct Bus {
     journal: Stream,
     blobs: ObjectStore,
     transit: ObjectStore,
+    /// When this process started NATS, if it did.
+    private_since: Option<SystemTime>,
+    is_full: watch::Sender<bool>,
+    /// A permit for each byte.
+    pub(crate) patch_room: Arc<Semaphore>,
 }
 
 impl Bus {
@@ -125,8 +129,8 @@ impl Bus {
                 stream("MUSTER_TASKS", "muster.tasks.>", RetentionPolicy::WorkQueue),
                 stream("MUSTER_RUNS", "muster.runs.>", RetentionPolicy::Limits),
                 stream("MUSTER_JOURNAL", "muster.journal", RetentionPolicy::Limits),
-                store("MUSTER_BLOBS", None),
-                store("MUSTER_TRANSIT", Some(IN_TRANSIT)),
+                store(BLOBS, None),
+                store(TRANSIT, Some(IN_TRANSIT)),
             )
         };
         // The server's INFO cannot tell: a leaf node may use its hub's JetStream, and a cluster may lack a leader.
@@ -141,7 +145,22 @@ impl Bus {
             all = all => all?,
             never = warn => never,
         };
-        Ok(Self { client, jetstream, tasks, runs, journal, blobs, transit })
+        let (is_full, patch_room) = (watch::Sender::new(false), Arc::new(Semaphore::new(PATCH_BYTES_AT_ONCE)));
+        Ok(Self { client, jetstream, tasks, runs, journal, blobs, transit, private_since: None, is_full, patch_room })
+    }
+
+    /// For a NATS that this process has just started, and that no other uses.
+    pub fn private(self) -> Self {
+        Self { private_since: Some(SystemTime::now()), ..self }
+    }
+
+    fn is_private(&self) -> bool {
+        self.private_since.is_some()
+    }
+
+    /// The stream that holds a bucket.
+    async fn bucket_stream(&self, bucket: &str) -> Result<Stream<()>, Error> {
+        self.jetstream.get_stream_no_info(format!("OBJ_{bucket}")).await.map_err(Error::nats)
     }
 
     /// The one consumer that all workers share. A worker of another release than the coordinator does not get it.
@@ -154,8 +173,10 @@ impl Bus {
             max_waiting: 100_000,
             ..Default::default()
         };
-        persist(|| async { self.tasks.get_or_create_consumer("workers", config.clone()).await.map_err(Error::nats) })
-            .await
+        self.persist(|| async {
+            self.tasks.get_or_create_consumer("workers", config.clone()).await.map_err(Error::nats)
+        })
+        .await
     }
 
     /// Queues a run, unless its message is still there.
@@ -171,7 +192,7 @@ impl Bus {
     }
 
     pub async fn clear_queue(&self) -> Result<(), Error> {
-        self.tasks.purge().await.map(drop).map_err(Error::nats)
+        self.persist(|| async { self.tasks.purge().await.map(drop).map_err(Error::nats) }).await
     }
 
     pub fn run_log(&self, scope: &str, run: &RunId) -> Log {
@@ -181,67 +202,6 @@ impl Bus {
     pub fn journal(&self) -> Log {
         Log::new(self.clone(), self.journal.clone(), "muster.journal".into())
     }
-
-    /// Deletes a campaign's logs and large payloads.
-    pub async fn erase(&self, scope: &str) -> Result<(), Error> {
-        let prefix = scope_prefix(scope);
-        self.runs.purge().filter(format!("{prefix}.>")).await.map_err(Error::nats)?;
-        self.delete_blobs(|name| name.starts_with(&prefix)).await
-    }
-
-    pub(crate) async fn delete_blobs(&self, doomed: impl Fn(&str) -> bool) -> Result<(), Error> {
-        let all: Vec<_> = self.blobs.list().await.map_err(Error::nats)?.try_collect().await.map_err(Error::nats)?;
-        for blob in all.iter().filter(|blob| doomed(&blob.name)) {
-            self.blobs.delete(&blob.name).await.map_err(Error::nats)?;
-        }
-        Ok(())
-    }
-
-    fn store_of(&self, blob: &str) -> &ObjectStore {
-        if blob.starts_with(REQUESTS) { &self.transit } else { &self.blobs }
-    }
-
-    /// The message for `value`. If that is too large for NATS, it points into the object store, under `owner`.
-    pub(crate) async fn pack_record(&self, owner: &str, value: &impl Serialize) -> Result<(HeaderMap, Bytes), Error> {
-        let json = serde_json::to_vec(value)?;
-        let mut headers = HeaderMap::new();
-        headers.insert(FORMAT_HEADER, FORMAT.to_string());
-        if json.len() <= self.client.server_info().max_payload / 2 {
-            return Ok((headers, json.into()));
-        }
-        let name = format!("{owner}/{}", unique());
-        persist(|| async { self.store_of(&name).put(name.as_str(), &mut json.as_slice()).await.map_err(Error::nats) })
-            .await?;
-        headers.insert(BLOB_HEADER, name);
-        Ok((headers, Bytes::new()))
-    }
-
-    /// Reads a stored record, of any format up to this release's.
-    pub async fn unpack<T: DeserializeOwned>(&self, headers: Option<&HeaderMap>, payload: &[u8]) -> Result<T, Error> {
-        let format = header(headers, FORMAT_HEADER).unwrap_or("unknown");
-        if !format.parse().is_ok_and(|format: u32| format <= FORMAT) {
-            return Err(Error::Newer(format.to_owned()));
-        }
-        let Some(name) = header(headers, BLOB_HEADER) else {
-            return Ok(serde_json::from_slice(payload)?);
-        };
-        let json = persist(|| async {
-            let mut json = Vec::new();
-            self.store_of(name)
-                .get(name)
-                .await
-                .map_err(Error::nats)?
-                .read_to_end(&mut json)
-                .await
-                .map_err(Error::nats)?;
-            Ok(json)
-        });
-        Ok(serde_json::from_slice(&json.await?)?)
-    }
-}
-
-pub(crate) fn header<'a>(headers: Option<&'a HeaderMap>, name: &str) -> Option<&'a str> {
-    Some(headers?.get(name)?.as_str())
 }
 
 pub fn check_version(version: &str) -> Result<(), Error> {

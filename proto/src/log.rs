@@ -1,7 +1,10 @@
 //! An append-only subject with one writer. Each append names the sequence that it follows, so a
 //! writer that has been replaced can append nothing.
 
+mod snapshot;
+
 use async_nats::{
+    HeaderMap,
     header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE,
     jetstream::{
         context::PublishErrorKind,
@@ -9,16 +12,25 @@ use async_nats::{
         stream::{LastRawMessageError, LastRawMessageErrorKind, Stream},
     },
 };
+use bytes::Bytes;
+use futures::{StreamExt, stream};
 use serde::{Serialize, de::DeserializeOwned};
+use tokio::sync::OwnedSemaphorePermit;
 
 use crate::{
-    bus::{Bus, Error, persist},
+    bus::{Bus, Chunks, Error, record::BLOB_HEADER},
     event::{Event, Record},
     ids::unique,
 };
 
 const APPEND_HEADER: &str = "Muster-Append";
+/// Of the patches that one process reads and works on at a time. A larger one goes alone.
+pub(crate) const PATCH_BYTES_AT_ONCE: usize = 1 << 20;
 
+/// An entry that is ready to be appended.
+pub struct Packed(HeaderMap, Bytes);
+
+#[derive(Clone)]
 pub struct Log {
     bus: Bus,
     stream: Stream,
@@ -32,37 +44,70 @@ impl Log {
         Self { bus, stream, subject, last: 0 }
     }
 
+    /// The sequence of the last entry that was read or written.
+    pub fn position(&self) -> u64 {
+        self.last
+    }
+
     /// The entry after the last one that was read or written.
     pub async fn next<T: DeserializeOwned>(&mut self) -> Result<Option<T>, Error> {
-        let Some(message) = persist(|| self.following()).await? else { return Ok(None) };
-        let entry = self.bus.unpack(Some(&message.headers), &message.payload).await?;
+        let Some(message) = self.bus.persist(|| self.following()).await? else { return Ok(None) };
+        let entry = self.read(&message).await?;
         self.last = message.sequence;
         Ok(Some(entry))
     }
 
+    /// As [`Self::next`], but gives the entry's JSON, and never holds all of a large one.
+    pub async fn next_json(&mut self) -> Result<Option<Chunks>, Error> {
+        let Some(message) = self.bus.persist(|| self.following()).await? else { return Ok(None) };
+        let blob = self.bus.blob(Some(&message.headers)).await?;
+        self.last = message.sequence;
+        Ok(Some(blob.unwrap_or_else(|| stream::iter([Ok(message.payload)]).boxed())))
+    }
+
     /// The newest entry. It does not move the log on.
     pub async fn newest<T: DeserializeOwned>(&self) -> Result<Option<T>, Error> {
-        let read = || async { found(self.stream.get_last_raw_message_by_subject(&self.subject).await) };
-        let Some(message) = persist(read).await? else { return Ok(None) };
-        self.bus.unpack(Some(&message.headers), &message.payload).await.map(Some)
+        let Some(message) = self.newest_message().await? else { return Ok(None) };
+        self.read(&message).await.map(Some)
     }
 
     /// The patch of a run that has ended, or that waits for approval. Empty for any other.
-    pub async fn patch(mut self) -> Result<Vec<u8>, Error> {
-        if let Some(Record { event: Event::Finished { patch, .. }, .. }) = self.newest().await? {
-            return Ok(patch.0);
+    pub async fn patch(self) -> Result<Vec<u8>, Error> {
+        Ok(self.patch_with_room().await?.0)
+    }
+
+    /// While the permit is held, only so many other patches are read as fit beside this one.
+    pub async fn patch_with_room(mut self) -> Result<(Vec<u8>, OwnedSemaphorePermit), Error> {
+        let newest = self.newest_message().await?;
+        let small = newest.as_ref().filter(|message| message.headers.get(BLOB_HEADER).is_none());
+        let bytes = small.map_or(PATCH_BYTES_AT_ONCE, |message| message.payload.len().min(PATCH_BYTES_AT_ONCE));
+        let room = self.bus.patch_room.clone().acquire_many_owned(bytes as u32).await.map_err(Error::nats)?;
+        if let Some(message) = newest
+            && let Record { event: Event::Finished { patch, .. }, .. } = self.read(&message).await?
+        {
+            return Ok((patch.0, room));
         }
         let mut text = Vec::new();
         while let Some(Record { event, .. }) = self.next().await? {
             event.patch().into_iter().for_each(|patch| text.clone_from(&patch.0));
         }
-        Ok(text)
+        Ok((text, room))
     }
 
     /// Fails with [`Error::Fenced`] if someone else has appended since this log last read or wrote.
     pub async fn append(&mut self, entry: &impl Serialize) -> Result<(), Error> {
+        let (headers, payload) = self.bus.pack_record(&self.blob_owner(), entry).await?;
+        self.append_packed(Packed(headers, payload)).await
+    }
+
+    /// The slow part of appending a large entry. Call it on a clone, and other entries can be appended meanwhile.
+    pub async fn pack(self, entry: impl Serialize + Send + 'static) -> Result<Packed, Error> {
+        let (headers, payload) = self.bus.pack_json(&self.blob_owner(), to_json(entry).await?).await?;
+        Ok(Packed(headers, payload))
+    }
+
+    pub async fn append_packed(&mut self, Packed(mut headers, payload): Packed) -> Result<(), Error> {
         let id = unique();
-        let (mut headers, payload) = self.bus.pack_record(&self.blob_owner(), entry).await?;
         headers.insert(APPEND_HEADER, id.as_str());
         headers.insert(NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, self.last.to_string());
         let attempt = || async {
@@ -80,17 +125,16 @@ impl Log {
                 Err(error) => Err(Error::nats(error)),
             }
         };
-        self.last = persist(attempt).await?;
+        self.last = self.bus.write(attempt).await?;
         Ok(())
     }
 
-    /// Appends an entry that makes all earlier ones needless, and deletes those.
-    pub async fn restart_with(&mut self, entry: &impl Serialize) -> Result<(), Error> {
-        let first_kept = self.blob_owner();
-        self.append(entry).await?;
-        self.stream.purge().filter(&self.subject).sequence(self.last).await.map_err(Error::nats)?;
-        let prefix = format!("{}/", self.subject);
-        self.bus.delete_blobs(|name| name.starts_with(&prefix) && name < first_kept.as_str()).await
+    async fn read<T: DeserializeOwned>(&self, message: &StreamMessage) -> Result<T, Error> {
+        self.bus.unpack(Some(&message.headers), &message.payload).await
+    }
+
+    async fn newest_message(&self) -> Result<Option<StreamMessage>, Error> {
+        self.bus.persist(|| async { found(self.stream.get_last_raw_message_by_subject(&self.subject).await) }).await
     }
 
     fn blob_owner(&self) -> String {
@@ -102,7 +146,12 @@ impl Log {
     }
 }
 
-fn found(message: Result<StreamMessage, LastRawMessageError>) -> Result<Option<StreamMessage>, Error> {
+/// On a thread of its own, since a large value takes a while.
+async fn to_json(value: impl Serialize + Send + 'static) -> Result<Vec<u8>, Error> {
+    Ok(tokio::task::spawn_blocking(move || serde_json::to_vec(&value)).await.map_err(Error::nats)??)
+}
+
+pub(crate) fn found(message: Result<StreamMessage, LastRawMessageError>) -> Result<Option<StreamMessage>, Error> {
     match message {
         Ok(message) => Ok(Some(message)),
         Err(error) if error.kind() == LastRawMessageErrorKind::NoMessageFound => Ok(None),

@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
-use axum::{extract::State, http::header::CONTENT_TYPE};
+use axum::{extract::State, http::header::CONTENT_TYPE, response::IntoResponse};
+use futures::{StreamExt, TryStreamExt, stream};
 use muster_proto::{
     api::{
         Affected, Approval, Campaign, Events, Following, NewTask, Page, Paging, Selection, Submitted, Submitting, Task,
         TaskQuery, WhichRun,
     },
+    bus,
     ids::{Name, TaskId},
     log::Log,
     message::Worker,
@@ -25,7 +27,7 @@ use super::{
 };
 use crate::{
     campaigns::Others,
-    core::{Core, Refusal},
+    core::{Core, Mode, Refusal},
     policy::{Admitted, admit},
     report,
 };
@@ -133,13 +135,18 @@ async fn campaign(State(app): State<App>, Path(name): Path<Name>) -> Answer<Camp
 }
 
 async fn delete(State(app): State<App>, by: Sender, Path(name): Path<Name>) -> Answer<Affected> {
-    app.once(by, move |core, by| {
+    let order = move |core: &mut Core, by: &str| {
         let tasks = core.campaign_view(&name)?.tasks;
         core.delete(&name)?;
         tracing::info!(campaign = %name, by, "deleted");
         Ok(Affected { tasks })
-    })
-    .await
+    };
+    let deleted = app.once(by, order).await?;
+    // A fleet does it after the answer.
+    if app.settings.mode == Mode::Local {
+        app.coordinator.empty_trash(&app.bus, Mode::Local).await?;
+    }
+    Ok(deleted)
 }
 
 async fn events(State(app): State<App>, Path(name): Path<Name>, Query(from): Query<Following>) -> Answer<Events> {
@@ -217,13 +224,19 @@ async fn patch(State(app): State<App>, Path(id): Path<TaskId>, Query(which): Que
     Ok(([(CONTENT_TYPE, "text/x-diff")], app.run_log(id, which).await?.patch().await?))
 }
 
-async fn log(State(app): State<App>, Path(id): Path<TaskId>, Query(which): Query<WhichRun>) -> Text {
-    let mut log = app.run_log(id, which).await?;
-    let mut lines = String::new();
-    while let Some(record) = log.next::<Box<serde_json::value::RawValue>>().await? {
-        lines.extend([record.get(), "\n"]);
-    }
-    Ok(([(CONTENT_TYPE, "application/x-ndjson")], lines.into_bytes()))
+/// A log can be far larger than its patch, so it is sent as it is read.
+async fn log(
+    State(app): State<App>,
+    Path(id): Path<TaskId>,
+    Query(which): Query<WhichRun>,
+) -> Result<impl IntoResponse, Failure> {
+    let lines = stream::try_unfold(app.run_log(id, which).await?, |mut log| async move {
+        let line = log.next_json().await?.map(|json| json.chain(stream::iter([Ok("\n".into())])));
+        Ok::<_, bus::Error>(line.map(|line| (line, log)))
+    });
+    // An error can only break the connection, so its words go to the log.
+    let lines = lines.try_flatten().inspect_err(|error| tracing::error!("a run's log was cut short: {error}"));
+    Ok(([(CONTENT_TYPE, "application/x-ndjson")], axum::body::Body::from_stream(lines)))
 }
 
 async fn workers(State(app): State<App>) -> Answer<Vec<Worker>> {

@@ -51,6 +51,7 @@ impl From<bus::Error> for Failure {
     fn from(error: bus::Error) -> Self {
         match error {
             bus::Error::Nats(_) => Self::new(StatusCode::SERVICE_UNAVAILABLE, error),
+            bus::Error::Full => Self::new(StatusCode::INSUFFICIENT_STORAGE, error),
             _ => Self::new(StatusCode::CONFLICT, error),
         }
     }

@@ -21,7 +21,10 @@ use axum::{
     middleware,
     routing::get,
 };
-use muster_proto::{bus::Bus, spec::LARGEST_REQUEST};
+use muster_proto::{
+    bus::{self, Bus},
+    spec::LARGEST_REQUEST,
+};
 use secrecy::SecretString;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::watch;
@@ -55,7 +58,11 @@ impl App {
         &self,
         job: impl FnOnce(&mut Core) -> Result<T, Refusal> + Send + 'static,
     ) -> Result<T, Failure> {
-        Ok(self.coordinator.ask(job).await??)
+        tokio::select! {
+            biased;
+            () = self.bus.full() => Err(bus::Error::Full.into()),
+            answer = self.coordinator.ask(job) => Ok(answer??),
+        }
     }
 
     async fn answer<T: Send + 'static>(
@@ -102,14 +109,13 @@ pub fn router(coordinator: Handle, bus: Bus, settings: Arc<Settings>, token: Sec
 }
 
 async fn ready(State(app): State<App>) -> Result<&'static str, Failure> {
-    Ok(app.coordinator.ask(|_| "ok\n").await?)
+    app.ask(|_| Ok("ok\n")).await
 }
 
 /// A standby has only its process's own metrics.
 async fn scrape(State(app): State<App>) -> Result<String, Failure> {
     let failed = |error| Failure::new(StatusCode::INTERNAL_SERVER_ERROR, error);
-    let mut families =
-        app.coordinator.ask(|core| metrics::gather(core)).await.unwrap_or(Ok(Vec::new())).map_err(failed)?;
+    let mut families = app.ask(|core| Ok(metrics::gather(core))).await.unwrap_or(Ok(Vec::new())).map_err(failed)?;
     families.extend(prometheus::gather());
     prometheus::TextEncoder::new().encode_to_string(&families).map_err(failed)
 }

@@ -3,6 +3,7 @@
 use std::{
     net::SocketAddr,
     sync::{Arc, Mutex},
+    time::Duration,
 };
 
 use axum::{
@@ -11,7 +12,15 @@ use axum::{
     http::{HeaderMap, Method, Uri},
     response::{IntoResponse, Response},
 };
-use tokio::{net::TcpListener, runtime::Runtime, sync::watch};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{
+        TcpListener,
+        tcp::{ReadHalf, WriteHalf},
+    },
+    runtime::Runtime,
+    sync::watch,
+};
 
 pub struct Server {
     pub address: SocketAddr,
@@ -108,6 +117,11 @@ pub struct Link {
 
 impl Link {
     pub fn to(target: String) -> Self {
+        Self::slow(target, u32::MAX)
+    }
+
+    /// Carries only so much towards `target`.
+    pub fn slow(target: String, bytes_a_second: u32) -> Self {
         let is_cut = watch::Sender::new(false);
         let state = is_cut.subscribe();
         let server = Server::start("127.0.0.1:0", |listener| async move {
@@ -117,7 +131,11 @@ impl Link {
                     let carry = async {
                         let mut far = tokio::net::TcpStream::connect(target).await?;
                         near.set_nodelay(true).and(far.set_nodelay(true))?;
-                        tokio::io::copy_bidirectional(&mut near, &mut far).await
+                        let ((mut from_near, mut to_near), (mut from_far, mut to_far)) = (near.split(), far.split());
+                        tokio::select! {
+                            sent = trickle(&mut from_near, &mut to_far, bytes_a_second) => sent,
+                            received = tokio::io::copy(&mut from_far, &mut to_near) => received.map(drop),
+                        }
                     };
                     tokio::select! { biased; _ = state.wait_for(|cut| *cut) => {}, _ = carry => return }
                     let _ = mended.wait_for(|cut| !cut).await;
@@ -130,6 +148,20 @@ impl Link {
     pub fn set_cut(&self, cut: bool) {
         self.is_cut.send_replace(cut);
     }
+}
+
+async fn trickle(from: &mut ReadHalf<'_>, to: &mut WriteHalf<'_>, bytes_a_second: u32) -> std::io::Result<()> {
+    let mut buffer = vec![0; 1 << 16];
+    while let length @ 1.. = from.read(&mut buffer).await? {
+        to.write_all(&buffer[..length]).await?;
+        let millis = length as u64 * 1000 / u64::from(bytes_a_second);
+        if millis > 0 {
+            tokio::time::sleep(Duration::from_millis(millis)).await;
+        }
+    }
+    // What is on its way back still arrives.
+    to.shutdown().await?;
+    std::future::pending().await
 }
 
 /// A port that is free, below the range from which the kernel hands out its own.
