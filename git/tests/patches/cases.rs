@@ -123,7 +123,9 @@ async fn no_cache_costs_a_tracked_file() {
         ("mkdir build; mv a build ||| RESTORE ||| mkdir dist; mv build/a dist", "644644 R100 a dist/a;"),
         ("mkdir dist; cp a b; mv a dist/c", "644644 R100 a b;000644 A dist/c;"),
         ("mkdir dist; sed -i 1d a; mv a dist; touch old/a.py tool", "644644 R096 a dist/a;000644 A old/a.py;"),
+        ("mkdir build; mv a build; echo shim > a", "644644 M a;000644 A build/a;"),
         // What a build made stays out.
+        (&format!("{build}; sed -i 1d old/m.py"), "644644 M old/m.py;"),
         (&format!("rm a setup.py; touch pyproject.toml; {build}"), "644000 D a;644644 R100 setup.py pyproject.toml;"),
         (&format!("{build}; mv old/m.py m.py"), "644644 R100 old/m.py m.py;"),
         (&format!("SETUP {build}; sleep 0.02 ||| rm old/m.py"), "644000 D old/m.py;"),

@@ -75,7 +75,7 @@ const OPERATIONS: &[&str] = &[
 /// For the end: if the file came back, what is left would be a new file in a cache.
 const INTO_CACHES: &[&str] = &[
     "mkdir -p $c; git mv $f $c/$n",
-    "mkdir -p $c; git ls-files --error-unmatch $f && test -f $f && git diff --quiet base -- $f && mv $f $c",
+    "mkdir -p $c; was_there $f && git ls-files --error-unmatch $f && git diff --quiet base -- $f && mv $f $c",
 ];
 /// For a step of their own, the last. Where `git add -A` would undo one, the plain clone alone makes it `lasting`.
 const LAST: &[&str] = &[
@@ -86,6 +86,9 @@ const LAST: &[&str] = &[
     "test ! -d $f && git ls-tree -r --name-only base | grep -qx $f && git rm -qf --cached $f && lasting rm $f",
     "git rm -qf --cached $f && echo /$f >> .gitignore",
 ];
+
+const PRELUDE: &str = r#"put() { mkdir -p $(dirname $1); }
+    there=$(find * ! -type d); was_there() { test ! -d $1 && echo "$there" | grep -qx $1; }"#;
 
 fn operation(rng: &mut Rng, number: usize, operations: &[&'static str]) -> String {
     let mut pick = |from: &[&'static str]| from[rng.usize(..from.len())];
@@ -109,9 +112,8 @@ async fn the_patch_gives_the_tree_that_plain_git_commits_or_is_refused() {
         steps.extend(rng.bool().then(|| vec![LAST]));
         for (step, kinds) in (1..).zip(steps) {
             let script: String = (step * 10..).zip(kinds).map(|(n, kind)| operation(&mut rng, n, kind)).collect();
-            let put = "put() { mkdir -p $(dirname $1); }";
-            sandbox.step(&format!("{put}; lasting() {{ :; }}\n{script}"));
-            sh(&plain, &format!("{put}; lasting() {{ \"$@\"; }}\n{script}"));
+            sandbox.step(&format!("{PRELUDE}; lasting() {{ :; }}\n{script}"));
+            sh(&plain, &format!("{PRELUDE}; lasting() {{ \"$@\"; }}\n{script}"));
             story += &format!("{script}-- scan\n");
         }
         let expected = sh(&plain, "git add -A; git ls-files --stage");

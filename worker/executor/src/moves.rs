@@ -74,13 +74,16 @@ impl Missing {
 
     /// Looks among the files that a scan found `written`, and then in the `caches` if there are any to look in.
     /// Surer signs come first. Returns true if it may have found one in a cache.
-    pub fn find(&mut self, written: &[File], caches: Option<Caches>, scope: &mut Scope) -> bool {
+    ///
+    /// The files in `replaced` have another in their place. Most were only edited, so just their inodes count.
+    pub fn find(&mut self, written: &[File], mut replaced: Self, caches: Option<Caches>, scope: &mut Scope) -> bool {
         let identity = |file: &File| Some(file.stamp.identity);
         let name = |file: &File| file.path.file_name().map(OsString::from);
         scope.moved.extend(self.claim(written, false, identity));
-        let caches = caches.filter(|_| !self.0.is_empty());
+        let caches = caches.filter(|_| !self.0.is_empty() || !replaced.0.is_empty());
         let mut files = caches.as_ref().map_or(Vec::new(), |caches| caches.files(scope, &self.0));
-        let count = self.0.len();
+        let count = self.0.len() + replaced.0.len();
+        scope.moved.extend(replaced.claim(&files, false, |file| identity(file).filter(|(_, birth)| birth.is_some())));
         scope.moved.extend(self.claim(&files, false, identity));
         scope.spared.extend(self.claim(written, false, File::contents));
         let Some(Caches { seen, prepared, scanned, .. }) = caches else { return false };
@@ -97,7 +100,7 @@ impl Missing {
         files.retain(|file| !present.contains(&file.hash) && !scope.is_source(file.path.as_os_str()));
         files.retain(|file| self.0.iter().any(|lost| is_alike(&file.path, file.stamp.len, lost)));
         scope.spared.extend(self.claim(&files, true, |file| Some(file.path.extension().map(OsString::from))));
-        self.0.len() < count
+        self.0.len() + replaced.0.len() < count
     }
 
     /// Those of `files` that have a missing file's key. A `weak` key counts only if no more have it than are missing.

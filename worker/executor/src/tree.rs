@@ -44,7 +44,7 @@ pub struct Tree {
 /// What the last scan found at each path that may have changed since.
 type Before = BTreeMap<OsString, Option<Seen>>;
 
-/// Whether a cache was written to while a tracked file was missing.
+/// Whether a cache was written to since the last scan.
 #[derive(Default)]
 struct Touched(bool);
 
@@ -137,8 +137,8 @@ impl Tree {
         let mut caches: Option<Touched> = None;
         self.scope.walk(&self.near, |path, entry, found| {
             if found == Found::Cache {
-                caches.get_or_insert_default().0 |= !self.missing.0.is_empty()
-                    && entry.metadata().is_ok_and(|meta| Stamp::of(&meta).is_after(self.scanned));
+                caches.get_or_insert_default().0 |=
+                    entry.metadata().is_ok_and(|meta| Stamp::of(&meta).is_after(self.scanned));
                 return;
             }
             let Ok(meta) = entry.metadata() else { return };
@@ -158,7 +158,7 @@ impl Tree {
     /// Returns true if a tracked file may have moved into a cache.
     fn find_moves(&mut self, before: &Before, caches: Option<Touched>) -> bool {
         self.missing.forget_those_in(&self.seen);
-        let (mut written, mut any_gone) = (Vec::new(), false);
+        let (mut written, mut replaced, mut any_gone) = (Vec::new(), Missing::default(), false);
         for (path, was) in before {
             match (was, self.seen.get(path)) {
                 // A file that is ignored from now on has not moved.
@@ -167,14 +167,21 @@ impl Tree {
                     any_gone = true;
                 }
                 (_, Some(now)) if was.is_none_or(|was| was.version != now.version) => {
-                    written.push(File::new(path, now))
+                    written.push(File::new(path, now));
+                    let was = was.filter(|was| was.stamp.identity != now.stamp.identity && self.scope.is_source(path));
+                    replaced.0.extend(was.map(|was| File::new(path, &was)));
                 }
                 _ => {}
             }
         }
         let prepared = *self.prepared.get_or_insert(self.scanned);
         let place = Caches { root: &self.near, seen: &self.seen, prepared, scanned: self.scanned };
-        self.missing.find(&written, caches.filter(|touched| any_gone || touched.0).map(|_| place), &mut self.scope)
+        self.missing.find(
+            &written,
+            replaced,
+            caches.filter(|touched| any_gone || touched.0).map(|_| place),
+            &mut self.scope,
+        )
     }
 
     /// Puts a checkpoint's changes in place.
