@@ -46,7 +46,7 @@ pub async fn compare(global: &Global, Compare { files, model, sample, watch }: C
     let models: Vec<Option<&String>> = if model.is_empty() { vec![None] } else { model.iter().map(Some).collect() };
     let pairs: Vec<_> = files.iter().flat_map(|file| models.iter().map(move |model| (file, *model))).collect();
     ensure!((2..=16).contains(&pairs.len()), "give 2 to 16 variants: several files, or `--model` several times");
-    let (mut first, source) = input::spec::load(&files[0], &[])?;
+    let (mut first, source) = input::spec::load(global, &files[0], &[])?;
     if first.has_queries() {
         let found = async |api: &Api| {
             let mut spec = first.clone();
@@ -57,7 +57,7 @@ pub async fn compare(global: &Global, Compare { files, model, sample, watch }: C
     let drawn = sample::draw(&first, sample);
     let mut specs = Vec::new();
     for (place, (file, model)) in pairs.iter().enumerate() {
-        let (mut spec, source) = input::spec::load(file, model.cloned().as_slice())?;
+        let (mut spec, source) = input::spec::load(global, file, model.cloned().as_slice())?;
         spec.name = format!("{:.52}-variant-{}", first.name, place + 1).parse().map_err(anyhow::Error::msg)?;
         spec.repos = first.repos.clone();
         share_cap(&mut spec.budget, &first.budget, pairs.len() as u64);

@@ -66,7 +66,7 @@ pub async fn replay(
             && run.base_commit.is_some()
             && (tasks.is_empty() || tasks.iter().any(|name| run.source.answers_to(name)))
     });
-    let mut spec: Spec = input::spec::load(&other_spec.clone().unwrap_or(from.join(SPEC)), &[])?.0;
+    let mut spec: Spec = input::spec::load(global, &other_spec.clone().unwrap_or(from.join(SPEC)), &[])?.0;
     let repos: Vec<(Repo, &Recorded)> = match other_spec {
         Some(_) => {
             spec.repos.iter().filter_map(|Entry(repo)| Some((repo.clone(), recorded.get(&repo.to_string())?))).collect()

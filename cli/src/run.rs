@@ -39,10 +39,11 @@ use crate::{
 const LONGEST_FAULT: Duration = Duration::from_secs(3600);
 
 pub async fn run(global: &Global, Run { file, repos, limit, model, yes, watch }: Run) -> Result<Exit> {
-    let (mut spec, source) = input::spec::load(&file, &model)?;
+    let (mut spec, source) = input::spec::load(global, &file, &model)?;
     let partial = !repos.is_empty() || limit.is_some();
-    let narrow =
-        |spec: &mut Spec| if partial { input::subset::narrow(spec, &repos, limit.map(Into::into)) } else { Ok(()) };
+    let narrow = |spec: &mut Spec| {
+        if partial { input::subset::narrow(global, spec, &repos, limit.map(Into::into)) } else { Ok(()) }
+    };
     let asks_a_forge = spec.has_queries();
     if !asks_a_forge {
         narrow(&mut spec)?;

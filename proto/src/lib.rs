@@ -4,6 +4,7 @@ pub mod api;
 mod ask;
 pub mod bus;
 pub mod config;
+pub mod delta;
 pub mod diagnosis;
 pub mod edits;
 pub mod event;

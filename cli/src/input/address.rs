@@ -2,37 +2,37 @@
 
 use std::{cell::OnceCell, collections::BTreeMap, path::Path};
 
-use clap::Parser;
 use muster_proto::{forge::Forge, repo::Repo};
 
 use super::{config, resolve};
-use crate::args::Cli;
+use crate::args::Global;
 
 /// The config's forges, or why they are unknown. They are read when an address first needs them.
-#[derive(Default)]
-pub struct Forges(OnceCell<Result<BTreeMap<String, Forge>, String>>);
+pub struct Forges<'a> {
+    read: Box<dyn Fn() -> Result<BTreeMap<String, Forge>, String> + 'a>,
+    all: OnceCell<Result<BTreeMap<String, Forge>, String>>,
+}
 
-impl Forges {
-    #[cfg(test)]
-    pub fn of(config: &str) -> Self {
-        Self(Ok(toml::from_str(config).unwrap()).into())
-    }
-
-    fn all(&self) -> Result<&BTreeMap<String, Forge>, String> {
+impl<'a> Forges<'a> {
+    pub fn new(global: &'a Global) -> Self {
         let read = || {
-            let global = &Cli::parse().global;
             let forges = config::plain(global).map_err(|error| format!("{error:#}"))?.forges;
             if forges.is_empty() && global.server.is_some() {
                 return Err("this command cannot see the coordinator's forges, and no muster.toml here has one".into());
             }
             Ok(forges)
         };
-        self.0.get_or_init(read).as_ref().map_err(Clone::clone)
+        Self { read: Box::new(read), all: OnceCell::new() }
+    }
+
+    #[cfg(test)]
+    pub fn of(config: &'a str) -> Self {
+        Self { read: Box::new(|| Ok(toml::from_str(config).unwrap())), all: OnceCell::new() }
     }
 
     /// The address of `owner/name` on the only forge, or of `host/owner/name` on the forge at that host.
     fn address(&self, written: &str) -> Result<String, String> {
-        let forges = self.all()?;
+        let forges = self.all.get_or_init(&self.read).as_ref().map_err(Clone::clone)?;
         if let Some(address) = forges.values().find_map(|forge| forge.address_with_host(written)) {
             return Ok(address);
         }

@@ -18,33 +18,25 @@ use super::{
     list, read_bounded, resolve, rows,
     variables::{Used, read_look_alikes},
 };
-use crate::output::note;
+use crate::{args::Global, output::note};
 
 /// Any `models` take the place of the file's own.
-pub fn load(path: &Path, models: &[String]) -> Result<(Spec, Source)> {
+pub fn load(global: &Global, path: &Path, models: &[String]) -> Result<(Spec, Source)> {
     let source = Source::read(path)?;
     let mut spec: Spec = parse(&source)?;
     if !models.is_empty() {
         spec.model = models.to_vec();
     }
-    let mut files = Vec::new();
-    for Entry(file) in spec.files {
-        match file.content {
-            Some(_) => files.push(file),
-            None => {
-                let (path, name) = (resolve(source.folder(), file.name.as_ref()), Path::new(&file.name).file_name());
-                let read = read_files(&path, &name.unwrap_or_default().to_string_lossy(), &mut files);
-                read.map_err(|error| source.error(None, "files", &format!("{error:#}")))?;
-            }
-        }
+    for files in spec.profiles.iter_mut().map(|profile| &mut profile.files).chain([&mut spec.files]) {
+        let read = with_contents(std::mem::take(files), source.folder());
+        *files = read.map_err(|error| source.error(None, "files", &format!("{error:#}")))?;
     }
-    spec.files = files.into_iter().map(Entry).collect();
     for plugin in &mut spec.plugins {
         if let Some(manifest) = &plugin.0.file {
             *plugin = parse(&Source::read(&resolve(source.folder(), manifest.as_ref()))?)?;
         }
     }
-    let forges = Forges::default();
+    let forges = Forges::new(global);
     if let Some(tasks) = spec.tasks.take() {
         let rows = read_tasks(tasks, Used::by(&spec)?, &source, &forges)?;
         spec.tasks = Some(Tasks::Rows(rows.into_iter().map(Cells).collect()));
@@ -116,6 +108,20 @@ pub(super) fn check_negations<'a>(source: &Source, phases: impl Iterator<Item = 
         )),
         None => Ok(()),
     }
+}
+
+fn with_contents(named: Vec<Entry<File>>, folder: &Path) -> Result<Vec<Entry<File>>> {
+    let mut files = Vec::new();
+    for Entry(file) in named {
+        match file.content {
+            Some(_) => files.push(file),
+            None => {
+                let name = Path::new(&file.name).file_name().unwrap_or_default().to_string_lossy();
+                read_files(&resolve(folder, file.name.as_ref()), &name, &mut files)?;
+            }
+        }
+    }
+    Ok(files.into_iter().map(Entry).collect())
 }
 
 /// A file goes by its last name; a folder's files by the folder's last name and their path in it.

@@ -13,13 +13,14 @@ use muster_proto::{
 };
 
 use super::address::{Forges, anchored};
+use crate::args::Global;
 
 /// Keeps the repositories that `--repo` and `--limit` choose, and those that they come after.
-pub fn narrow(spec: &mut Spec, named: &[String], limit: Option<usize>) -> Result<()> {
+pub fn narrow(global: &Global, spec: &mut Spec, named: &[String], limit: Option<usize>) -> Result<()> {
     let all: Vec<Repo> = spec.repos.iter().map(|entry| entry.0.clone()).collect();
     let mut chosen = if named.is_empty() { all.clone() } else { Vec::new() };
     for text in named {
-        let own = anchored(text.clone().into(), Path::new(""), &Forges::default());
+        let own = anchored(text.clone().into(), Path::new(""), &Forges::new(global));
         let is_meant =
             |repo: &&Repo| repo.answers_to(text) || own.as_ref().is_ok_and(|own| repo.identity().0 == own.identity().0);
         let listed: Vec<Repo> = all.iter().filter(is_meant).cloned().collect();

@@ -30,7 +30,7 @@ struct Planned<'a> {
 }
 
 pub async fn plan(global: &Global, Planning { file, model, sample, watch }: Planning) -> Result<Exit> {
-    let (spec, source) = input::spec::load(&file, &model)?;
+    let (spec, source) = input::spec::load(global, &file, &model)?;
     spec.work().map_err(|invalid| source.invalid(&invalid))?;
     let session = Session::with_models(global, &spec.model).await?;
     let ask = async |api: &Api| {

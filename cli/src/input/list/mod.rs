@@ -22,7 +22,7 @@ type Cells<'a> = [(&'a Column, String)];
 
 struct List<'a> {
     source: &'a Source,
-    forges: &'a Forges,
+    forges: &'a Forges<'a>,
     repos: Vec<Repo>,
     /// The headings of columns that steer, and had a cell that was not used.
     unread: BTreeSet<String>,
