@@ -72,7 +72,9 @@ fn start(global: &Global, command: Command) -> Result<Exit> {
     let is_service = matches!(command, Command::Coordinator { .. } | Command::Worker { .. });
     let filter = EnvFilter::try_from_env("MUSTER_LOG")
         .unwrap_or(if is_service { "warn,muster=info" } else { "error,muster=warn" }.into());
-    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+    // To report that stderr is closed would panic.
+    let logs =
+        tracing_subscriber::fmt().with_env_filter(filter).log_internal_errors(false).with_writer(std::io::stderr);
     if global.log_json {
         logs.json().init()
     } else {

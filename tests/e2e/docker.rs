@@ -140,6 +140,9 @@ fn a_worker_that_is_told_to_stop_while_the_coordinator_is_down_exits_and_loses_n
     fleet.coordinator.kill();
     let mut worker = fleet.workers.remove(0);
     worker.signal(Signal::TERM);
+    // Longer than it waits for the coordinator.
+    std::thread::sleep(std::time::Duration::from_secs(8));
+    assert!(worker.is_running(), "it gave up the call that was out");
     model.release();
     wait_until("the worker exits", || !worker.is_running());
     worker.wait().exits(0);
@@ -152,7 +155,8 @@ fn a_worker_that_is_told_to_stop_while_the_coordinator_is_down_exits_and_loses_n
 
 #[test]
 fn a_closed_terminal_stops_a_local_run_cleanly_unless_it_is_under_nohup() {
-    let (project, model) = held_task();
+    let (mut project, model) = held_task();
+    project.env.insert("MUSTER_LOG".into(), "muster=info".into());
     let muster = project.command("");
     let start = |program: &str, arguments: &[&str]| {
         let env = muster.get_envs().filter_map(|(name, value)| Some((name, value?)));
@@ -170,7 +174,7 @@ fn a_closed_terminal_stops_a_local_run_cleanly_unless_it_is_under_nohup() {
     project.sh("flock .muster/lock true");
 
     let run = start("nohup", &[path, "run", "campaign.yaml"]);
-    wait_until("it has begun", || !run.stderr().is_empty());
+    wait_until("it has begun", || run.stderr().contains("c: 1 task"));
     run.signal(Signal::HUP);
     run.wait().exits(0);
     assert_no_call_was_repeated(&project, &model);

@@ -193,6 +193,7 @@ impl Run<'_> {
         // A call that is out is paid for, so it is left to come back.
         let interruptible =
             !matches!(action, Action::Call | Action::Judge | Action::Audit) && !self.workspace.attempting;
+        let _out = (!interruptible).then(|| control.calls_out.token());
         control.verifying.store(action == Action::Verify, Ordering::Relaxed);
         tokio::select! {
             biased;
