@@ -41,7 +41,7 @@ pub async fn doctor(global: &Global, file: Option<&Path>, models: &[String]) -> 
     if let Some(servers) = &global.server {
         checks.push(("fleet".into(), fleet(servers).await));
     } else {
-        let loaded = file.map(|file| input::spec::load(file, models));
+        let loaded = file.map(|file| input::spec::load(global, file, models));
         let models = match &loaded {
             Some(Ok((spec, _))) => &spec.model,
             _ => models,

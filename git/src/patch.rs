@@ -214,6 +214,7 @@ async fn stage(scratch: &Scratch, changes: &[(&Blob, &Content)], converted: &BTr
         let (mode, bytes) = match now {
             Content::File { bytes, executable } => (if *executable { 0o100755 } else { 0o100644 }, bytes),
             Content::Link { target } => (0o120000, target),
+            Content::Edited { .. } => return Err(refused(format!("{path} is known only as a delta"))),
             Content::Deleted | Content::Unavailable { .. } => {
                 entries.extend([format!("0 {:040}\t", 0).as_bytes(), &path.0, b"\0"].concat());
                 continue;

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
+    delta::Delta,
     harness::Constraints,
     learn::Trial,
     message::{Charge, Earlier, Outcome, Resumptions, Settlement, Verdict},
@@ -201,6 +202,14 @@ pub enum Content {
         bytes: Blob,
         executable: bool,
     },
+    /// A large file, as pieces of its last version in the log. If the log has none, that is the base commit's file at
+    /// `from`, or else at the same path.
+    Edited {
+        delta: Delta,
+        executable: bool,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        from: Option<Blob>,
+    },
     Link {
         target: Blob,
     },
@@ -209,6 +218,28 @@ pub enum Content {
     Unavailable {
         why: String,
     },
+}
+
+impl Content {
+    /// What a path holds once this follows `before`. An `Edited` that remains is of the base commit.
+    pub fn after(self, before: Option<&Self>) -> Self {
+        match (self, before) {
+            (Self::Edited { delta, executable, .. }, Some(Self::File { bytes, .. })) => {
+                Self::whole(&delta, &bytes.0, executable)
+            }
+            (Self::Edited { delta, executable, .. }, Some(Self::Edited { delta: earlier, from, .. })) => {
+                Self::Edited { delta: delta.after(earlier), executable, from: from.clone() }
+            }
+            (now, _) => now,
+        }
+    }
+
+    pub fn whole(delta: &Delta, old: &[u8], executable: bool) -> Self {
+        match delta.apply(old) {
+            Some(bytes) => Self::File { bytes: Blob(bytes), executable },
+            None => Self::Unavailable { why: "the log's delta does not fit it".into() },
+        }
+    }
 }
 
 /// The workspace's difference from the base commit, by path.
@@ -341,6 +372,16 @@ impl Event {
             Self::Replied { settlement, .. }
             | Self::CallFailed { settlement, .. }
             | Self::Judged { settlement, .. } => Some(settlement),
+            _ => None,
+        }
+    }
+
+    /// Those of a checkpoint.
+    pub fn changes_mut(&mut self) -> Option<&mut Vec<Change>> {
+        match self {
+            Self::Scripted { changes, .. } | Self::Applied { changes, .. } | Self::Stepped { changes, .. } => {
+                Some(changes)
+            }
             _ => None,
         }
     }

@@ -9,6 +9,7 @@ mod chaos;
 mod checks;
 mod commands;
 mod context;
+mod deltas;
 mod docker;
 mod edits;
 mod forges;

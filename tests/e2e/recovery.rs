@@ -3,7 +3,7 @@
 use futures::StreamExt;
 use muster_proto::{
     bus::{Bus, REQUESTS},
-    message::GetWork,
+    message::{GetWork, Queued, Request},
 };
 use muster_testkit::{
     Fleet, Model, Project, Reply, assert_has, fleet::Nats, process::Signal, server::free_port, wait_until,
@@ -190,4 +190,33 @@ fn a_large_request_that_is_repeated_is_stored_once_and_expires() {
         }
         assert_eq!(kept, [(0, 0), (1, 600)]);
     });
+}
+
+#[test]
+fn a_worker_hands_back_work_with_a_key_that_it_does_not_know() {
+    let project = Project::default();
+    let nats = Nats::start(&project, free_port(), "");
+    let _worker = project.start(&format!("worker --nats {}", nats.url()));
+    let queued = Queued { run: "r".parse().unwrap(), ticket: 1 };
+    let assignment = json!({"go": {
+        "hold": {"run": "r", "epoch": 1}, "campaign": "c", "scope": "s", "fingerprint": "f", "repo": {"url": "/r"},
+        "budget": {}, "guidance": muster_proto::learn::Guidance::default(), "resumptions": {"retries": 0, "edits": 0, "models": 0},
+    }});
+    let pause = tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let bus = Bus::connect(&nats.url(), &Default::default(), None).await.unwrap();
+        let mut heard = bus.client.subscribe(REQUESTS).await.unwrap();
+        bus.enqueue(&queued).await.unwrap();
+        loop {
+            let message = heard.next().await.unwrap();
+            let answer = match bus.receive(&message).await.unwrap() {
+                Request::Claim(_) => assignment.clone(),
+                Request::GetWork(_) => json!({"tests": "pytest"}),
+                Request::Leave(leave) => break leave.pause.unwrap(),
+                _ => json!({"abandon": [], "hand_back": []}),
+            };
+            let (headers, payload) = bus.pack(REQUESTS, &answer).await.unwrap();
+            bus.client.publish_with_headers(message.reply.unwrap(), headers, payload).await.unwrap();
+        }
+    });
+    assert_has(&pause.message, "cannot read this campaign (unknown field `tests`");
 }

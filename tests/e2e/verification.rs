@@ -87,3 +87,14 @@ fn a_failed_baseline_and_a_missing_profile_are_failures_that_quote_their_error()
         .sh("for name in red odd; do cd repos/$name; echo true > test.sh; git add .; git commit -qm mend; cd -; done");
     assert_has(&project.muster("retry c --latest").exits(0).stderr, "2 tasks will go on");
 }
+
+#[test]
+fn a_file_that_is_moved_onto_one_that_setup_makes_is_not_lost() {
+    let project = Project::with_repos(["x"]);
+    project.campaign(json!({"setup": "echo made > b", "script": "mv a b"}));
+    project.run().exits(1);
+    assert_eq!(
+        project.task("x")["detail"],
+        "a cannot be in a patch: it was moved to b, which `setup` or `baseline` makes"
+    );
+}

@@ -151,12 +151,13 @@ impl Run<'_> {
         if harness.mode == Mode::Report {
             return Ok(self.finished(None, Patch::default(), None));
         }
-        let Verified { patch, renewed } = match self.workspace.verify(&self.agent, &self.agent.changes).await? {
+        let Verified { patch, mut renewed } = match self.workspace.verify(&self.agent, &self.agent.changes).await? {
             Ok(verified) => verified,
             Err(failure) => return Ok(Event::Rejected { failure }),
         };
         // A file that joins a patch from an earlier run is new to the guards.
         let is_cleared = self.agent.waived && (renewed.is_empty() || self.agent.blocks > 0);
+        self.workspace.shrink(&self.agent, &mut renewed).await?;
         self.workspace.ran.extend((!renewed.is_empty()).then_some(Event::Renewed { changes: renewed }));
         let objections = if is_cleared { Vec::new() } else { guard::objections(&patch, harness) };
         if !objections.is_empty() {

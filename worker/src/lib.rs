@@ -5,6 +5,7 @@ mod agent;
 mod ask;
 mod call;
 mod clock;
+mod deltas;
 mod egress;
 mod guard;
 mod learn;

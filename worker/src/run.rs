@@ -200,8 +200,16 @@ impl Run<'_> {
             () = control.abandon.cancelled() => Err(Stop::Bus(bus::Error::Fenced)),
             () = control.hand_back.cancelled(), if interruptible => Err(context.handed_back()),
             () = clock.reaches(limit.0) => Err(Stop::Fail(Failure::new(Reason::RunTime, format!("the run took over {limit}")))),
-            acted = Box::pin(self.act(action)) => acted,
+            acted = Box::pin(self.act_and_shrink(action)) => acted,
         }
+    }
+
+    async fn act_and_shrink(&mut self, action: Action) -> Result<Event, Stop> {
+        let mut event = self.act(action).await?;
+        if let Some(changes) = event.changes_mut() {
+            self.workspace.shrink(&self.agent, changes).await?;
+        }
+        Ok(event)
     }
 
     async fn record(&mut self, event: Event) -> Result<(), bus::Error> {

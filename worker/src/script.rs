@@ -67,13 +67,13 @@ impl Workspace<'_> {
         let mut sandbox = self.take_sandbox(agent).await?;
         let failure =
             self.phase(&mut sandbox, Phase::Script).await?.err().map(|refused| refused.because(Reason::ScriptFailed));
-        let changes: Vec<Change> = sandbox.scan().await?.into_iter().map(|(change, _)| change).collect();
+        self.keep_sandbox(sandbox);
+        let changes: Vec<Change> = self.changes(agent).await?.into_iter().map(|(change, _)| change).collect();
         // Only an agent has further use for it.
-        if self.context.work.instruction.is_some() {
-            self.keep_sandbox(sandbox);
+        if self.context.work.instruction.is_none() {
+            self.drop_sandbox();
         }
-        let own: Vec<&Change> = changes.iter().filter(|change| !agent.generated.contains(&change.path)).collect();
-        Ok(Scripted { digest: digest(&own), changes, failure })
+        Ok(Scripted { digest: digest(&changes), changes, failure })
     }
 
     fn event(&self, Scripted { changes, failure, digest }: Scripted, note: Option<String>) -> Event {

@@ -17,9 +17,10 @@ use muster_proto::{
     bus::{self, ACK_WAIT, Bus},
     config::{Config, Unset, secret},
     ids::unique,
-    message::{self, Assignment, Claim, Claimed, GetWork, Heartbeat, Hold, Queued},
+    message::{self, Assignment, Claim, Claimed, GetWork, Heartbeat, Hold, Leave, Queued},
     sandbox::Sandbox,
     spec::Invalid,
+    status::{Cause, Pause},
     work::Work,
 };
 use tokio::{
@@ -232,11 +233,25 @@ impl Worker {
                 let control = Arc::new(Control { hand_back: drain.child_token(), ..Control::default() });
                 let _listed = Listed::new(self, task.hold.clone(), control.clone());
                 let span = tracing::info_span!("run", campaign = %task.campaign, run_id = %task.hold.run);
-                if let Some(work) = self.work(bus, &task).await? {
-                    match Run::drive(self, bus, &task, &work, &control).instrument(span).await {
+                match self.work(bus, &task).await {
+                    Ok(Some(work)) => match Run::drive(self, bus, &task, &work, &control).instrument(span).await {
                         Err(bus::Error::Fenced) => return Ok(()),
                         other => other?,
+                    },
+                    Ok(None) => {}
+                    Err(bus::Error::Json(error)) => {
+                        let problem = format!(
+                            "The worker {} cannot read this campaign ({error}). Upgrade it, then run it again.",
+                            self.id
+                        );
+                        bus.ask(Leave {
+                            hold: task.hold.clone(),
+                            pause: Some(Pause::new(Cause::Setup, problem)),
+                            block: None,
+                        })
+                        .await?;
                     }
+                    Err(error) => return Err(error),
                 }
             }
         }

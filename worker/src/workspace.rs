@@ -5,7 +5,7 @@ use std::sync::Arc;
 use muster_executor::protocol::{NO_FOLDER, Request};
 use muster_git::{Checkout, Patch, Snapshot};
 use muster_proto::{
-    event::{Changes, Event},
+    event::{Change, Changes, Content, Event},
     ids::digest,
     phase::{Command, Phase},
     status::{Cause, Failure, Reason},
@@ -95,7 +95,8 @@ impl<'a> Workspace<'a> {
         }
         let mut sandbox = self.open_base(agent).await?;
         let (work, unfit) = (self.context.work, |why| Stop::Fail(Failure::new(Reason::CheckoutFailed, why)));
-        sandbox.apply(&agent.changes).await?.map_err(unfit)?;
+        let changes = self.expand(agent, &agent.changes).await?;
+        sandbox.apply(&changes).await?.map_err(unfit)?;
         if !agent.changes.is_empty() && !work.setup.is_empty() {
             sandbox.forget().await?;
         }
@@ -110,7 +111,7 @@ impl<'a> Workspace<'a> {
         // What `setup` did to a changed file is undone, so that the sandbox holds the patch.
         let by_setup = sandbox.forget().await?.into_iter().filter(|_| !work.setup.is_empty());
         let overwritten: Changes =
-            by_setup.filter_map(|(path, _)| Some((path.clone(), agent.changes.get(&path)?.clone()))).collect();
+            by_setup.filter_map(|(path, _)| Some((path.clone(), changes.get(&path)?.clone()))).collect();
         if !overwritten.is_empty() {
             sandbox.apply(&overwritten).await?.map_err(unfit)?;
             sandbox.forget().await?;
@@ -218,12 +219,32 @@ impl<'a> Workspace<'a> {
         Ok(Event::Prepared { altered, generated })
     }
 
+    /// What has changed since the last scan, but for the files that `setup` or `baseline` made, and whether the base
+    /// commit has each path. A tracked file that was moved onto one of those would be lost, so no patch is made of it.
+    pub async fn changes(&mut self, agent: &Agent) -> Result<Vec<(Change, bool)>, Stop> {
+        let all = self.sandbox(agent).await?.scan().await?.into_iter();
+        let (left_out, mut changes): (Vec<_>, Vec<_>) =
+            all.partition(|(change, _)| agent.generated.contains(&change.path));
+        let gone = changes.iter().filter(|(change, _)| !left_out.is_empty() && change.now == Content::Deleted);
+        let before = self.snapshot(agent).await?.blobs(gone.map(|(change, _)| &change.path)).await?;
+        for (change, _) in &mut changes {
+            let is_same = |(other, _): &&(Change, bool)| matches!(&other.now, Content::File { bytes, .. } if before.get(&change.path) == Some(&bytes.0));
+            if let Some((place, _)) = left_out.iter().find(is_same) {
+                change.now = Content::Unavailable {
+                    why: format!("it was moved to {}, which `setup` or `baseline` makes", place.path),
+                };
+            }
+        }
+        Ok(changes)
+    }
+
     /// The patch for `changes`, or why there can be none.
     pub async fn patch(&mut self, agent: &Agent, changes: &Changes) -> Result<Result<Patch, Failure>, Stop> {
         if changes.is_empty() {
             return Ok(Ok(Patch::default()));
         }
-        refusal(Box::pin(self.snapshot(agent).await?.patch(changes)).await)
+        let changes = self.expand(agent, changes).await?;
+        refusal(Box::pin(self.snapshot(agent).await?.patch(&changes)).await)
     }
 
     pub async fn phase(&mut self, sandbox: &mut Sandbox, phase: Phase) -> Result<Result<(), Refused>, Stop> {

@@ -19,7 +19,8 @@ impl Used {
         let keys = serde_json::to_string(&Spec { files: Vec::new(), ..spec.clone() })?;
         used.0.extend(template::names(&keys));
         used.scan(&keys);
-        let contents = spec.files.iter().filter_map(|file| file.0.content.as_ref());
+        let files = spec.files.iter().chain(spec.profiles.iter().flat_map(|profile| &profile.files));
+        let contents = files.filter_map(|file| file.0.content.as_ref());
         contents.for_each(|content| used.scan(&String::from_utf8_lossy(&content.0)));
         Ok(used)
     }

@@ -79,7 +79,9 @@ impl Base {
                 Content::File { bytes, executable } => protocol::Content::File { bytes: bytes.0.into(), executable },
                 Content::Link { target } => protocol::Content::Link(target.0.into()),
                 Content::Deleted => protocol::Content::Deleted,
-                Content::Unavailable { .. } => protocol::Content::File { bytes: Default::default(), executable: false },
+                Content::Unavailable { .. } | Content::Edited { .. } => {
+                    protocol::Content::File { bytes: Default::default(), executable: false }
+                }
             };
             protocol::Change { path: path.0.clone().into(), tracked: false, now }
         });

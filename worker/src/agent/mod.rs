@@ -317,7 +317,8 @@ impl Agent {
 }
 
 pub fn merge(all: &mut Changes, changes: Vec<Change>, generated: &BTreeSet<Blob>) {
-    all.extend(
-        changes.into_iter().filter(|change| !generated.contains(&change.path)).map(|change| (change.path, change.now)),
-    );
+    for Change { path, now } in changes.into_iter().filter(|change| !generated.contains(&change.path)) {
+        let now = now.after(all.get(&path));
+        all.insert(path, now);
+    }
 }

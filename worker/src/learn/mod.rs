@@ -83,8 +83,7 @@ impl Workspace<'_> {
         let extras = Extras { env: vec![("MUSTER_RECIPE".into(), script.to_owned())], room: 3000, ..Extras::default() };
         let sandbox = self.sandbox(agent).await?;
         let output = context.run_command(sandbox, None, &command, extras).await?;
-        let changes = sandbox.scan().await?.into_iter().map(|(change, _)| change);
-        let changes = changes.filter(|change| !agent.generated.contains(&change.path)).collect();
+        let changes = self.changes(agent).await?.into_iter().map(|(change, _)| change).collect();
         let (exit, text) = (output.exit, output.text);
         self.ran.push(Event::Ran {
             phase: Phase::Recipe,

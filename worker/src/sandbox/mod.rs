@@ -201,6 +201,7 @@ impl Sandbox {
         }
     }
 
+    /// Every file of `changes` is whole.
     pub async fn apply(&mut self, changes: &Changes) -> Asked<()> {
         self.touched = true;
         let changes = changes.iter().map(|(path, now)| {
@@ -209,7 +210,9 @@ impl Sandbox {
                 Content::Link { target } => protocol::Content::Link(target.0.into()),
                 Content::Deleted => protocol::Content::Deleted,
                 // An empty stand-in, so that the model can remove or rewrite it.
-                Content::Unavailable { .. } => protocol::Content::File { bytes: Default::default(), executable: false },
+                Content::Unavailable { .. } | Content::Edited { .. } => {
+                    protocol::Content::File { bytes: Default::default(), executable: false }
+                }
             };
             protocol::Change { path: path.0.clone().into(), tracked: false, now }
         });

@@ -167,9 +167,7 @@ impl Step<'_, '_> {
         if !std::mem::take(&mut self.dirty) {
             return Ok(());
         }
-        let changes = self.workspace.sandbox(self.agent).await?.scan().await?;
-        for (change, tracked) in changes.into_iter().filter(|(change, _)| !self.agent.generated.contains(&change.path))
-        {
+        for (change, tracked) in self.workspace.changes(self.agent).await? {
             let known = self.agent.changes.get(&change.path).is_some_and(|before| *before != Content::Deleted);
             if !tracked && !known && change.now != Content::Deleted {
                 self.new_files.push(change.path.to_string());
