@@ -85,7 +85,8 @@ fn start(global: &Global, command: Command) -> Result<Exit> {
     let _ = rustls::crypto::ring::default_provider().install_default();
     allow_many_files();
 
-    let runtime = tokio::runtime::Runtime::new()?;
+    // Without optimisation, a run's nested futures take more than the usual 2 MiB.
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(8 << 20).build()?;
     let exit = runtime.block_on(dispatch(global, command));
     runtime.shutdown_background();
     exit

@@ -60,7 +60,7 @@ impl Core {
         let was_running = old.is_some_and(|old| old.pause.is_none());
         self.store_campaign(name, &spec, others);
 
-        let revision = Revision::new(&spec.fingerprints, &spec.models, spec.fresh);
+        let revision = Revision::new(&spec.fingerprints, &spec.models, &spec.budget, spec.fresh);
         let (mut added, mut restarted, mut verified_again, mut kept) = (0, 0, 0, 0);
         let keys: Vec<TaskKey> = spec.repos.iter().map(|(id, repo)| self.key_for(name, id, repo)).collect();
         for ((key, (_, repo)), after) in keys.iter().zip(spec.repos).zip(spec.after) {
@@ -195,6 +195,8 @@ impl Core {
         self.change_task(key, |task| {
             let made = task.end.as_ref().and_then(|end| end.outcome.made.clone());
             (task.start_patch, task.redo, task.made_before) = (None, Some(redo), made.or(task.made_before.take()));
+            // On another commit the script's changes have another digest.
+            task.made_before.iter_mut().filter(|_| base == Base::Latest).for_each(|made| made.script = None);
         });
         self.retry_task(key, base);
     }

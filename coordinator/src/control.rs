@@ -272,6 +272,12 @@ impl Core {
             }
             self.state.trash.insert(campaign.scope, self.now.wall);
         }
+        // An answer that is kept for a resend may quote a task. The order stays known, so it is still not done twice.
+        let quoted = format!("\"{name}\"");
+        let receipts = self.state.receipts.iter().filter(|(_, receipt)| receipt.answer.contains(&quoted));
+        for key in receipts.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
+            self.state.receipts.get_mut(&key).into_iter().for_each(|receipt| receipt.answer.clear());
+        }
         self.state.works.remove(name);
         self.fingerprints.remove(name);
         self.ledger.campaigns.remove(name);

@@ -4,10 +4,11 @@ use muster_proto::{
     api::Edit,
     ids::Name,
     learn::Made,
-    message::Redo,
+    message::{Redo, Rerun},
     model::Identity,
     phase::Phase,
     repo::Repo,
+    spec::Budget,
     status::{Reason, Status},
     work::Work,
 };
@@ -43,11 +44,12 @@ pub struct Revision<'a> {
     /// Made when a task needs it.
     format_1: std::cell::OnceCell<Format1>,
     models: &'a [Identity],
+    budget: &'a Budget,
 }
 
 impl<'a> Revision<'a> {
-    pub fn new(fingerprints: &'a Fingerprints, models: &'a [Identity], is_sample: bool) -> Self {
-        Self { fingerprints, is_sample, models, format_1: Default::default() }
+    pub fn new(fingerprints: &'a Fingerprints, models: &'a [Identity], budget: &'a Budget, is_sample: bool) -> Self {
+        Self { fingerprints, is_sample, models, budget, format_1: Default::default() }
     }
 
     /// What the task has run under, if that is known, and what it is to run under.
@@ -58,6 +60,8 @@ impl<'a> Revision<'a> {
                 == self.format_1.get_or_init(|| Format1::new(&self.fingerprints.work, self.models)).of(profile, repo)
         };
         match task.inputs {
+            // Until a run has found its profile, it keeps its change if any profile asks for that.
+            Some(before) if now.change.is_none() && !self.fingerprints.may_ask_for(before, repo) => (Some(before), now),
             Some(before) => (Some(before), now.or(before)),
             None => (task.format_1_fingerprint.as_ref().is_some_and(is_same).then_some(now), now),
         }
@@ -71,7 +75,7 @@ fn differs<T: PartialEq>(before: Option<T>, now: Option<T>) -> bool {
 impl Core {
     /// What submitting `spec` would do. Nothing is changed.
     pub fn foresee(&self, name: &Name, spec: &Admitted) -> Edit {
-        let revision = Revision::new(&spec.fingerprints, &spec.models, spec.fresh);
+        let revision = Revision::new(&spec.fingerprints, &spec.models, &spec.budget, spec.fresh);
         let (mut edit, mut spent) = (Edit::default(), Bill::default());
         for (key, repo) in spec.repos.iter().filter_map(|(id, repo)| Some((self.keys.get(id)?, repo))) {
             let task = &self.state.tasks[key];
@@ -101,7 +105,8 @@ impl Core {
             Effect::StartsOver
         } else if before == now || (is_good && before == Inputs { means: before.means, ..now }) {
             Effect::Stands
-        } else if self.can_resume(key) && !(has_script && differs(before.environment, now.environment)) {
+        } else if self.can_resume(key, revision.budget) && !(has_script && differs(before.environment, now.environment))
+        {
             Effect::Resumes
         } else if has_finished_patch(task) {
             Effect::VerifiesAgain
@@ -110,10 +115,11 @@ impl Core {
         }
     }
 
-    fn can_resume(&self, key: &TaskKey) -> bool {
+    fn can_resume(&self, key: &TaskKey, budget: &Budget) -> bool {
         let (task, account) =
             (&self.state.tasks[key], self.state.tasks[key].run.as_ref().and_then(|run| self.ledger.runs.get(run)));
-        account.is_some_and(|account| account.spent.tokens() > 0) && (task.end.is_none() || self.can_reopen(key))
+        account.is_some_and(|account| account.spent.tokens() > 0)
+            && (task.end.is_none() || self.can_reopen(key, budget))
     }
 
     /// Brings a task under the revision, as the entry `repo`.
@@ -128,7 +134,10 @@ impl Core {
         self.change_task(key, |task| (task.repo, task.inputs, task.format_1_fingerprint) = (repo, Some(now), None));
         match (effect, before) {
             (Effect::Stands, _) => {}
-            (Effect::Resumes, _) => self.resume_run(key),
+            (Effect::Resumes, Some(before)) => {
+                self.resume_run(key);
+                self.tighten_redo(key, before, now);
+            }
             (Effect::VerifiesAgain, Some(before)) => self.verify_again(key, before, now, rejected),
             (Effect::Retries, Some(before)) => {
                 self.retry_task(
@@ -192,7 +201,8 @@ impl Core {
             let (Some(redo), made) = (&mut task.redo, task.made_before.clone().unwrap_or_default()) else { return };
             redo.is_cleared &= before.guards == now.guards;
             if has_script && !made.by_person && differs(before.environment, now.environment) {
-                redo.script = Some(made.script.unwrap_or_default());
+                let unknown = if made.by_agent { Rerun::IfContained } else { Rerun::Never };
+                redo.rerun = Some(made.script.map_or(unknown, Rerun::IfSame));
             }
         });
     }
@@ -252,7 +262,7 @@ fn has_finished_patch(task: &Task) -> bool {
         None => true,
         Some(Reason::NoChange) => is_paid_for,
         Some(Reason::VerifyFailed | Reason::PhaseTimeout | Reason::SetupAltersPatch) => {
-            is_paid_for && outcome.files_changed > 0
+            is_paid_for && outcome.files_changed > 0 && !outcome.was_preparing
         }
         Some(_) => false,
     }

@@ -50,7 +50,7 @@ impl Core {
         outcome.reusable &= task.made_before.is_none() && task.feedback.is_empty();
         let Some((made, before)) = outcome.made.as_mut().zip(task.made_before.as_ref()) else { return };
         // A script that ran again, and made something else, left nothing of that patch.
-        if made.script.is_some() && task.redo.as_ref().is_some_and(|redo| redo.script.is_some()) {
+        if made.script.is_some() && task.redo.as_ref().is_some_and(|redo| redo.rerun.is_some()) {
             return;
         }
         *made = Made {
@@ -82,7 +82,7 @@ impl Core {
         let (task, campaign) = (&self.state.tasks[key], &self.state.campaigns[&key.0]);
         let Some(reason) = outcome.failure.as_ref().map(|failure| failure.reason) else { return false };
         let retry = reason.is_infrastructure() && task.retries < campaign.budget.retries;
-        let is_blameless = reason.status().is_good() || reason.is_infrastructure() || reason.is_before_the_change();
+        let is_blameless = reason.status().is_good() || reason.is_infrastructure() || outcome.was_preparing;
         let agent_failed = outcome.steps > 0 && !is_blameless;
         let model_failed = matches!(reason, Reason::ContextOverflow | Reason::ModelRefused);
         let climb = (agent_failed || model_failed) && task.rung + 1 < campaign.models.len();
@@ -104,7 +104,7 @@ impl Core {
         let reason = outcome.failure.as_ref().map(|failure| failure.reason);
         let is_cut_short = |reason: Reason| {
             let is_capped = matches!(reason, Reason::RunTokens | Reason::RunSteps | Reason::RunTime);
-            is_capped || reason.is_infrastructure() || reason.is_before_the_change()
+            is_capped || reason.is_infrastructure() || outcome.was_preparing
         };
         let (spent, suspended) = match outcome.steps > 0 && reason.is_some_and(is_cut_short) {
             true => self.suspend(key, &run),
@@ -136,7 +136,7 @@ impl Core {
         }
         self.change_task(key, |task| {
             task.prior = None;
-            task.feedback.meet(run);
+            task.feedback.meet(run, task.redo.as_ref().filter(|_| outcome.steps == 0).map(|redo| &redo.from));
         });
     }
 
@@ -151,8 +151,8 @@ impl Core {
     }
 
     /// Returns true if the task's failed run can go on from its log, and would not just meet the same cap.
-    pub fn can_reopen(&self, key: &TaskKey) -> bool {
-        let (task, budget) = (&self.state.tasks[key], &self.state.campaigns[&key.0].budget);
+    pub fn can_reopen(&self, key: &TaskKey, budget: &Budget) -> bool {
+        let task = &self.state.tasks[key];
         let suspended = task.end.as_ref().and_then(|end| end.suspended.as_deref());
         task.failure().zip(suspended).is_some_and(|(failure, it)| has_room(failure.reason, &it.budget, budget))
     }
@@ -160,7 +160,11 @@ impl Core {
     /// Lets such a run go on. Returns false if the task has none.
     pub fn reopen(&mut self, key: &TaskKey) -> bool {
         let task = &self.state.tasks[key];
-        let suspended = task.end.as_ref().and_then(|end| end.suspended.as_deref()).filter(|_| self.can_reopen(key));
+        let suspended = task
+            .end
+            .as_ref()
+            .and_then(|end| end.suspended.as_deref())
+            .filter(|_| self.can_reopen(key, &self.state.campaigns[&key.0].budget));
         let Some((id, mut run)) = task.run.clone().zip(suspended.map(|it| it.run.clone())) else { return false };
         run.resumptions.retries += 1;
         self.state.runs.insert(id, run);

@@ -30,9 +30,9 @@ impl Feedback {
         self.requests.push(ChangeRequest { text, about: about.clone(), met_by: None });
     }
 
-    /// A run has succeeded, and was told all that was asked for.
-    pub fn meet(&mut self, run: &RunId) {
-        for request in &mut self.requests {
+    /// A run has succeeded. It has met every request but those about the patch that it only carried on, if any.
+    pub fn meet(&mut self, run: &RunId, carried_on: Option<&RunId>) {
+        for request in self.requests.iter_mut().filter(|request| Some(&request.about) != carried_on) {
             request.met_by.get_or_insert_with(|| run.clone());
         }
     }

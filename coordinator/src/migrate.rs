@@ -51,7 +51,7 @@ fn from_format_1(core: &mut Core) {
             if let Some((redo, note)) = task.redo.as_ref().and_then(|redo| Some((redo, redo.note.clone()?))) {
                 task.feedback.ask_for(note, &redo.from);
                 if let Some(run) = task.run.as_ref().filter(|_| task.success_made().is_some()) {
-                    task.feedback.meet(run);
+                    task.feedback.meet(run, None);
                 }
             }
             if core.is_rejected(&key) {

@@ -13,7 +13,7 @@ use crate::{
     core::{Core, Sighting},
     edits::Revision,
     ledger::Bill,
-    state::{Place, Run, Task, TaskKey},
+    state::{Campaign, Place, Run, Task, TaskKey},
 };
 
 const WORKER_SILENCE: Duration = Duration::from_secs(6);
@@ -198,6 +198,11 @@ impl Core {
             Some(run) if run.distils => return Pinned::Yes { equal: None },
             Some(run) => run.task.clone(),
         };
+        // It was set aside, and its worker may have an earlier spec than the one that it would be pinned under.
+        if !self.state.tasks[&key].listed {
+            self.release(&hold.run, Place::Parked);
+            return Pinned::Superseded;
+        }
         let (fingerprints, task) = (self.fingerprints[&key.0].clone(), &self.state.tasks[&key]);
         let (inputs, repo) = (fingerprints.of(profile, &task.repo), task.repo.clone());
         let has_a_past = task.has_earlier_patch() || self.state.runs[&hold.run].resumptions.edits > 0;
@@ -210,7 +215,8 @@ impl Core {
         });
         // It fits another profile than the one that its patch was made under.
         if has_a_past && is_other_work {
-            self.revise(&key, &Revision::new(&fingerprints, &[], false), repo);
+            let Campaign { models, budget, .. } = self.state.campaigns[&key.0].clone();
+            self.revise(&key, &Revision::new(&fingerprints, &models, &budget, false), repo);
             return Pinned::Superseded;
         }
         self.change_task(&key, |task| task.inputs = Some(inputs));

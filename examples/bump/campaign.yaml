@@ -1,7 +1,7 @@
 # Bumps a private library, with its lock file, in four languages. Each `must_fail_before` loads the library and asks
 # for its version. With an `instruction` too, the agent would mend the repositories that the bump breaks.
 name: bump
-repos: [repos/api, repos/web, repos/agent, repos/gateway, repos/handbook]
+repos: [repos/api, repos/web, repos/agent, repos/gateway]
 sandbox: { env: { VERSION: 1.1.0 } }
 
 profiles:

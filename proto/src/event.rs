@@ -79,12 +79,9 @@ pub enum Event {
         /// For the agent, which then starts whether or not the checks pass.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         note: Option<String>,
-        /// The digest of the changes, if `script` made them and they are no earlier patch's.
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        digest: Option<String>,
-        /// They are an earlier patch's that the guards and the judge have let through.
-        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-        is_cleared: bool,
+        /// Format 1 does not say.
+        #[serde(default)]
+        origin: Option<Origin>,
     },
     /// A checkpoint after a recipe. One that abstained or failed changed nothing.
     Applied {
@@ -163,6 +160,19 @@ pub enum Event {
         patch: Blob,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         findings: Vec<Finding>,
+    },
+}
+
+/// Where a run's first changes come from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Origin {
+    Script {
+        digest: String,
+    },
+    /// A person's, or an earlier run's. If it `is_cleared`, the guards and the judge have let it through.
+    Patch {
+        is_cleared: bool,
     },
 }
 

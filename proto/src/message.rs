@@ -132,14 +132,25 @@ pub struct Redo {
     /// A person rejected the patch, so the agent does not build on it.
     #[serde(default)]
     pub is_rejected: bool,
-    /// `script` runs again first, and the patch stands only if the script's changes still have this digest.
+    /// Set if `script` runs again first, since its environment has changed.
     #[serde(default)]
-    pub script: Option<String>,
+    pub rerun: Option<Rerun>,
+}
+
+/// When the earlier patch stands after `script` has run again. If it does not, the run goes on from the script's changes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Rerun {
+    /// If the script's changes still have this digest.
+    IfSame(String),
+    /// If it holds all of the script's changes. For a paid patch whose script's digest is not known.
+    IfContained,
+    Never,
 }
 
 impl Redo {
     pub fn new(from: RunId, note: Option<String>) -> Self {
-        Self { from, note, is_cleared: false, is_rejected: false, script: None }
+        Self { from, note, is_cleared: false, is_rejected: false, rerun: None }
     }
 }
 
@@ -307,6 +318,9 @@ pub struct Outcome {
     pub base_commit: Option<String>,
     pub steps: u64,
     pub files_changed: u64,
+    /// It ended before `only_if`, `setup` and `baseline` had passed, so neither a model nor a patch is to blame.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub was_preparing: bool,
     /// Whether the campaign's `baseline` ran and passed.
     pub baseline_passed: bool,
     pub fingerprint: String,

@@ -96,24 +96,6 @@ impl Reason {
         matches!(self, Self::FetchFailed | Self::SandboxFailed | Self::ModelFailed | Self::WorkerLost)
     }
 
-    /// Returns true if the run stopped before any change, so that no model and no patch is to blame.
-    pub fn is_before_the_change(self) -> bool {
-        use Reason::*;
-        matches!(
-            self,
-            NotApplicable
-                | NoProfile
-                | RepositoryUnavailable
-                | RefNotFound
-                | CheckoutFailed
-                | OnlyIfError
-                | SetupFailed
-                | BaselineFailed
-                | BaselineError
-                | PassedBefore
-        )
-    }
-
     /// Where to look for the cause. Absent for an end that is no failure.
     pub fn class(self) -> Option<Class> {
         use Reason::*;

@@ -82,10 +82,10 @@ fn each_phase_ends_a_task_with_its_own_reason() {
     let mut expected = json!({"empty_and_failing": "verify_failed", "altered_only_when_patched": "setup_alters_patch"});
     cases.iter().for_each(|(name, _)| expected[name] = json!(name));
     assert_eq!(project.endings(), expected);
-    assert_eq!(project.summary()["campaign"]["counts"], json!({"success": 1, "failed": 8, "timeout": 1, "skipped": 3}));
+    assert_eq!(project.summary()["campaign"]["counts"], json!({"success": 1, "failed": 9, "timeout": 1, "skipped": 2}));
     assert_has(&run.stdout, "2 failed (verify_failed): Read the output with `muster show`.");
     assert_eq!(project.in_patched_clone("script_failed", "cat a"), "half\n");
-    assert_has(&project.read("muster-out/c/junit.xml"), r#"tests="13" failures="9" errors="0" skipped="3""#);
+    assert_has(&project.read("muster-out/c/junit.xml"), r#"tests="13" failures="10" errors="0" skipped="2""#);
 }
 
 #[test]
@@ -179,8 +179,9 @@ fn a_campaign_whose_baselines_mostly_fail_pauses() {
         &project.muster("run campaign.yaml --slots 1").exits(1).stdout,
         "Paused (baselines): `baseline` failed in 3 of 3",
     );
-    assert_eq!(project.summary()["campaign"]["counts"], json!({"pending": 5, "skipped": 3}));
-    project.run().exits(0);
+    assert_eq!(project.summary()["campaign"]["counts"], json!({"pending": 5, "failed": 3}));
+    project.run().exits(1);
+    assert_eq!(project.summary()["campaign"]["counts"], json!({"failed": 8}));
 }
 
 #[test]
@@ -203,8 +204,8 @@ fn text_from_a_repository_stays_text() {
     project.campaign(json!({"script": "printf '\\033[2J<b>&'; false # @name | `x`"}));
     project.run().exits(1);
     assert!(!project.muster("show c").stdout.contains('\x1b'));
-    assert_has(&project.read("muster-out/c/junit.xml"), "\u{fffd}[2J&lt;b&gt;&amp;</failure>");
-    assert_has(&project.read("muster-out/c/summary.md"), "false # @name \\| 'x'` |");
+    assert_has(&project.read("muster-out/c/junit.xml"), "\n&lt;b&gt;&amp;</failure>");
+    assert_has(&project.read("muster-out/c/summary.md"), "false # @name \\| 'x' → <b>&` |");
 }
 
 #[test]

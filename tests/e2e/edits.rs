@@ -154,3 +154,13 @@ fn a_run_stops_when_another_submits_something_else_under_its_name() {
         assert_has(&first.wait().exits(2).stderr, &format!("another command has submitted `c` with {what}"));
     }
 }
+
+#[test]
+fn a_patch_keeps_a_file_that_a_new_setup_makes_too() {
+    let (model, project) = (Model::playing([Reply::shell("echo 1 > lock")]), Project::with_repos(["x"]));
+    for setup in ["true", "echo 1 > lock"] {
+        use_agent(&project, &model, json!({"setup": setup, "verify": "test -e lock"}));
+        project.run().exits(0);
+        assert_eq!((project.in_patched_clone("x", "cat lock"), model.count()), ("1\n".into(), 2));
+    }
+}

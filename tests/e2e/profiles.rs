@@ -21,7 +21,7 @@ fn the_first_profile_that_fits_applies_and_editing_one_redoes_only_its_own_tasks
                 {"if_file": "go.mod", "script": format!("echo {word} > a")},
             ],
         }));
-        project.run().exits(0);
+        project.run().exits(i32::from(verify == json!([])));
         ["plain", "both", "mono"].map(|name| project.task(name)["run_id"].clone())
     };
     let first = run("go", json!("test -s a"));
@@ -38,6 +38,7 @@ fn the_first_profile_that_fits_applies_and_editing_one_redoes_only_its_own_tasks
     // The campaign's own keys would now leave it unchecked.
     run("golang", json!([]));
     assert_eq!(project.endings(), json!({"plain": "no_profile", "both": "success", "mono": "success"}));
+    assert_has(project.task("plain")["detail"].as_str().unwrap(), "none of setup.py, x.py, go.mod");
     let verified =
         [&project.task("both"), &project.task("mono"), &project.summary()["campaign"]].map(|it| it["verified"].clone());
     assert_eq!(verified, [true, false, false]);

@@ -109,6 +109,7 @@ fn provider_slash_name_needs_only_the_providers_key() {
     ] {
         project.env.insert(format!("{}_API_KEY", provider.to_uppercase()), KEY.into());
         project.env.insert(format!("{}_BASE_URL", provider.to_uppercase()), model.server.url() + "/v1");
+        project.campaign(json!({"instruction": format!("Do it, {provider}."), "budget": {"campaign_usd": 1}}));
         project.muster(&format!("run campaign.yaml --model {provider}/m-1.5")).exits(0);
         let call = model.calls().pop().unwrap();
         assert_eq!(

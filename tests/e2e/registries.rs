@@ -29,10 +29,8 @@ fn assert_no_token(project: &Project) {
 fn the_bump_example_changes_four_languages_with_their_lock_files() {
     let (project, packages, _company) = organisation();
     project.muster("run campaign.yaml --out muster-out/c").exits(0);
-    let expected =
-        json!({"api": "success", "web": "success", "agent": "success", "gateway": "success", "handbook": "no_profile"});
+    let expected = json!({"api": "success", "web": "success", "agent": "success", "gateway": "success"});
     assert_eq!(project.endings(), expected);
-    assert_has(project.task("handbook")["detail"].as_str().unwrap(), "none of requirements.txt, package.json");
     let locks = [
         ("api", "requirements.txt", "+acme-lib==1.1.0"),
         ("web", "package-lock.json", "\"https://packages.example.com/npm/files/lib-1.1.0.tgz\""),
@@ -120,6 +118,7 @@ fn the_mirror_only_reads_packages_and_never_shows_the_token() {
             &REGISTRY_TOKEN[9..]
         ),
     ];
+    project.repo("handbook", "touch a");
     project.campaign(json!({"repos": ["repos/handbook"], "sandbox": {"image": TOOLCHAINS}, "script": script}));
     project.run().exits(0);
     assert_eq!(project.in_patched_clone("handbook", "cat a"), "200 403 403 403 403 403 403 ");

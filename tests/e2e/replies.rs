@@ -69,10 +69,11 @@ fn every_fault_is_survived(api: Api) {
             "cut_call" | "cut_text" => "cut",
             "tagged" | "dsml" | "fenced" => "recovered",
             "unreadable" => "parse_failure",
+            "empty" => "unclear",
             _ => "complete",
         };
         assert_eq!(project.events(name, "replied")[0]["reply"]["end"], expected_end, "{name}");
-        assert_eq!(project.events(name, "rejected").len(), usize::from(name == "empty"), "{name} was taken for done");
+        assert_eq!(project.events(name, "rejected").len(), 0, "{name} was taken for done");
         let above_the_bill =
             project.task(name)["tokens"]["total"].as_u64().unwrap() - model.bill(|call| call.repo == name).0;
         match name {

@@ -47,7 +47,7 @@ fn run_checks_checks_what_verification_will_and_leaves_nothing_in_the_patch() {
     use_agent(&project, &model, json!({"setup": "cp pin ~/installed", "verify": verify}));
     project.run().exits(0);
     let results = project.results("x");
-    assert_has(&results[1], &format!("`verify` exited 1: {verify}"));
+    assert_has(&results[1], "exit 1\na /sandbox/home/installed differ");
     assert_eq!(results[3], "Every check passes.");
     assert_eq!(project.in_patched_clone("x", "git status --short"), " M a\n M pin\n");
 }

@@ -193,6 +193,7 @@ impl Run<'_> {
             learned,
             lesson: agent.lesson.clone(),
             reusable: is_final && work.has_checks() && self_contained && !agent.fingerprint.is_empty(),
+            was_preparing: failure.is_some() && agent.is_preparing(),
             failure,
             base_commit: agent.base_commit.clone(),
             steps: agent.steps,

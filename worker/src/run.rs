@@ -215,7 +215,11 @@ impl Run<'_> {
     async fn record(&mut self, event: Event) -> Result<(), bus::Error> {
         let record = Record { at: Timestamp::now(), elapsed_ms: self.context.clock.used().as_millis() as u64, event };
         // The coordinator hears of a call's cost even if this worker has lost the log.
-        let (appended, settled) = tokio::join!(self.log.append(&record), self.caller.settle(&record.event));
+        let (appended, settled) = self
+            .context
+            .clock
+            .stopped(async { tokio::join!(self.log.append(&record), self.caller.settle(&record.event)) })
+            .await;
         self.agent.apply(record);
         appended.and(settled)
     }

@@ -49,8 +49,12 @@ pub fn check_published(name: &Name, tasks: &[Task]) -> bool {
         None => (pull.waits_for == Some(Wait::Queue)).then(|| "it is still in the queue".into()),
     };
     let successes = tasks.iter().filter(|task| task.status == Status::Success);
-    let unpublished: Vec<_> =
-        successes.filter_map(|task| Some((task, why_not(task.pull_request.as_ref()?)?))).collect();
+    let why_not = |task: &Task| match &task.pull_request {
+        Some(pull) => why_not(pull),
+        None => (!task.verified && !task.rejected)
+            .then(|| "it has no checks, and `pull_request.unverified` is not set".into()),
+    };
+    let unpublished: Vec<_> = successes.filter_map(|task| Some((task, why_not(task)?))).collect();
     for (task, why) in unpublished.iter().take(5) {
         note(format!("{}: {why}", task.source));
     }

@@ -8,6 +8,8 @@ use ring::digest::{Context, SHA256};
 use super::{Digest, shortened};
 
 const FOLDER: &str = "/muster/files";
+/// Marks a name without its ending, by which one file may import another. No word of a command has a space.
+const MODULE: &str = "module ";
 
 /// Sums of digests, so that neither order nor a file's absence needs a rule.
 pub struct Files {
@@ -24,7 +26,8 @@ impl Files {
         let mut named: HashMap<String, Vec<usize>> = HashMap::new();
         for (place, name) in files.keys().enumerate() {
             let folders = name.match_indices('/').map(|(end, _)| format!("{FOLDER}/{}", &name[..end]));
-            for word in folders.chain([last_part(name).into(), FOLDER.into()]) {
+            let module = last_part(name).split_once('.').map(|(stem, _)| format!("{MODULE}{stem}"));
+            for word in folders.chain(module).chain([last_part(name).into(), FOLDER.into()]) {
                 named.entry(word).or_default().push(place);
             }
         }
@@ -36,7 +39,9 @@ impl Files {
         let digests: Vec<Digest> = files.iter().map(digest).collect();
         let words = |content: &&Blob| {
             let text = String::from_utf8_lossy(&content.0);
-            words_in(&text).filter(|word| named.contains_key(*word)).map(str::to_owned).collect()
+            let words: HashSet<&str> = words_in(&text).collect();
+            let modules = words.iter().flat_map(|word| word.split('.')).map(|word| format!("{MODULE}{word}"));
+            words.iter().map(|word| (*word).to_owned()).chain(modules).filter(|word| named.contains_key(word)).collect()
         };
         Self { all: sum(digests.iter()), words: files.values().map(words).collect(), digests, named }
     }

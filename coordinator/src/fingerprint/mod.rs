@@ -28,9 +28,9 @@ type Digest = u64;
 pub struct Inputs {
     /// What is asked for: the instruction, the script, the constraints and the files that they may use.
     pub change: Option<Digest>,
-    /// The image, the variables, `setup` and `files`. They check an agent's patch, and make a script's.
+    /// The image, the variables, `setup` and its files. They check an agent's patch, and make a script's.
     pub environment: Option<Digest>,
-    /// The other phases, the choice of the profile, and the caps and time-outs that the campaign sets.
+    /// The other phases, all files, the choice of the profile, and the caps and time-outs that the campaign sets.
     pub checks: Digest,
     pub guards: Digest,
     /// The models, the tools and the operator's limits. They decide whether a run gets there, not whether it is right.
@@ -91,15 +91,19 @@ impl Fingerprints {
     }
 
     pub fn of(&self, profile: Option<usize>, repo: &Repo) -> Inputs {
-        let under = |place: usize| if repo.row.is_some() { self.under(place, repo) } else { self.plain[place].inputs };
         if let Some(place) = self.place(profile) {
-            return under(place);
+            return self.at(place, repo);
         }
-        let all: Vec<Inputs> = (0..self.plain.len()).map(under).collect();
+        let all: Vec<Inputs> = (0..self.plain.len()).map(|place| self.at(place, repo)).collect();
         let checks = all.iter().map(|it| json!([it.change, it.environment, it.checks])).collect();
         let means = all.iter().map(|it| it.means).collect();
         let (checks, means) = (named([("profiles", checks)]), named([("profiles", means)]));
         Inputs { change: None, environment: None, checks, guards: self.guards, means }
+    }
+
+    /// Returns true unless `inputs` has a change that no profile asks for in `repo`.
+    pub fn may_ask_for(&self, inputs: Inputs, repo: &Repo) -> bool {
+        inputs.change.is_none() || (0..self.plain.len()).any(|place| self.at(place, repo).change == inputs.change)
     }
 
     /// What recipes are kept under: one change, for one profile's repositories.
@@ -121,12 +125,19 @@ impl Fingerprints {
         profile.filter(|place| *place < self.plain.len()).or(self.work.profiles.is_empty().then_some(0))
     }
 
+    fn at(&self, place: usize, repo: &Repo) -> Inputs {
+        if repo.row.is_some() { self.under(place, repo) } else { self.plain[place].inputs }
+    }
+
     fn under(&self, place: usize, repo: &Repo) -> Inputs {
         let (work, form, files) = (&self.work, self.work.layers(Some(place), repo), &self.files[place]);
         let runs = |phase| form.commands(phase).0.iter().map(|command| command.run.as_str()).collect::<Vec<_>>();
         let (instruction, script, sandbox) =
             (form.instruction().unwrap_or_default(), runs(Phase::Script), form.sandbox());
-        let checking = [Phase::OnlyIf, Phase::Setup, Phase::Baseline, Phase::MustFailBefore, Phase::Verify];
+        let (setup, checkers) = (
+            runs(Phase::Setup),
+            [Phase::OnlyIf, Phase::Baseline, Phase::MustFailBefore, Phase::Verify].map(runs).concat(),
+        );
         let makers: Vec<&str> = texts(&work.harness).chain(script.iter().copied()).chain([&*instruction]).collect();
         let mut env = form.env();
         // A row's empty cell is as good as none.
@@ -137,7 +148,7 @@ impl Fingerprints {
             ("asked", json!(self.asked)),
             ("instruction", json!(instruction)),
             ("script", json!(script)),
-            ("files", json!(files.for_making(&makers, &checking.map(runs).concat()))),
+            ("files", json!(files.for_making(&makers, &[&checkers[..], &setup].concat()))),
             ("variables", json!(named_variables)),
             // Any other task's id says this already.
             ("repository", json!(repo.row.as_ref().map(|_| (url, git_ref, folder)))),
@@ -145,11 +156,12 @@ impl Fingerprints {
         let environment = named([
             ("image", json!(sandbox.image)),
             ("env", json!(env)),
-            ("setup", json!(runs(Phase::Setup))),
-            ("files", json!(files.all)),
+            ("setup", json!(setup)),
+            ("files", json!(files.for_making(&[&makers[..], &setup].concat(), &checkers))),
         ]);
         let commands = |phase| form.commands(phase).0.iter().map(command).collect();
         let checks = named([
+            ("files", json!(files.all)),
             ("only_if", commands(Phase::OnlyIf)),
             ("setup", commands(Phase::Setup)),
             ("baseline", commands(Phase::Baseline)),

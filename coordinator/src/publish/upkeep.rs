@@ -34,7 +34,8 @@ impl Core {
         let (request, task) = (self.publishing.requests[key].clone(), &self.state.tasks[key]);
         let (Some(pushed), Some(end)) = (&request.pushed, &task.end) else { return };
         // After any run but upkeep's own failure, the published patch has been replaced, withdrawn or sent back.
-        let failed_to_follow = task.run == request.upkept && end.outcome.status() != Status::Success;
+        let failed_to_follow =
+            task.run.is_some() && task.run == request.upkept && end.outcome.status() != Status::Success;
         let superseded = task.run.as_ref() != Some(&pushed.run) && !failed_to_follow;
         if superseded || !task.listed || request.want.is_some() {
             return;
@@ -66,7 +67,10 @@ impl Core {
         if !latest && remarks.is_empty() {
             return;
         }
-        let told: Vec<&str> = remarks.iter().map(|remark| remark.text.as_str()).collect();
+        // What a failed run left undone is asked for again.
+        let has_rounds = request.rounds < self.publishing.settings_of(&key.0).rounds;
+        let unmet = self.state.tasks[key].feedback.requests.iter().filter(|it| has_rounds && it.met_by.is_none());
+        let told: Vec<&str> = unmet.map(|it| &*it.text).chain(remarks.iter().map(|remark| &*remark.text)).collect();
         let note = (!told.is_empty()).then(|| shorten(&told.join("\n\n"), LONGEST_NOTE));
         let redo = Redo::new(pushed.run.clone(), note);
         if let Err(refusal) = self.redo(key, redo.clone(), if latest { Base::Latest } else { Base::Pinned }) {

@@ -57,7 +57,8 @@ fn after(spec: Value, profile: Option<usize>, outcome: Option<Outcome>) -> Core 
 }
 
 fn ended(reason: Option<Reason>) -> Option<Outcome> {
-    Some(Outcome { failure: reason.map(|reason| Failure::new(reason, "")), ..Outcome::default() })
+    let was_preparing = matches!(reason, Some(Reason::SetupFailed | Reason::NotApplicable));
+    Some(Outcome { failure: reason.map(|reason| Failure::new(reason, "")), was_preparing, ..Outcome::default() })
 }
 
 /// What the task's next run is given after `spec` is submitted.
@@ -72,7 +73,7 @@ fn next_run(core: &mut Core, spec: Value) -> String {
         _ if Some(task.hold.run) == before => {
             format!("the same, {:?}", (task.resumptions.edits, task.resumptions.models))
         }
-        Some(Redo { script: Some(_), .. }) => "the script again".into(),
+        Some(Redo { rerun: Some(_), .. }) => "the script again".into(),
         Some(Redo { is_cleared: true, .. }) => "checks".into(),
         Some(_) => "checks and guards".into(),
         None => format!("from nothing, on {:?}", task.base_commit),
@@ -131,6 +132,11 @@ fn a_task_that_has_not_succeeded_keeps_what_can_be_trusted() {
         (None, &check, "the same, (1, 0)"),
         (None, &model, "the same, (2, 1)"),
         (ended(Some(Reason::SetupFailed)), &check, "the same, (1, 0)"),
+        (
+            Some(Outcome { was_preparing: true, ..ended(Some(Reason::PhaseTimeout)).unwrap() }),
+            &check,
+            "the same, (1, 0)",
+        ),
         (ended(Some(Reason::VerifyFailed)), &check, "checks and guards"),
         (ended(Some(Reason::VerifyFailed)), &model, "checks and guards"),
         (ended(Some(Reason::GaveUp)), &check, "from nothing, on None"),
@@ -187,6 +193,46 @@ fn a_task_follows_its_profile_and_starts_over_only_if_its_new_one_asks_for_somet
 }
 
 #[test]
+fn a_change_that_no_profile_asks_for_starts_over_before_the_profile_is_known() {
+    let next = ["Follow guide.md.", "Other."].map(|instruction| {
+        let edit = json!({"instruction": instruction, "profiles": [{"if_file": "go.mod"}]});
+        next_run(&mut after(spec(), None, ended(None)), edited(spec(), edit))
+    });
+    assert_eq!(next, ["checks", "from nothing, on None"]);
+}
+
+#[test]
+fn a_guard_that_is_added_while_a_patch_is_being_mended_applies_to_that_patch_too() {
+    let mut core = after(spec(), None, ended(None));
+    submit(&mut core, "c", 1, edited(spec(), json!({"only_if": "true"})));
+    let hold = start(&mut core).hold;
+    let settle = call(&mut core, hold, 100);
+    core.settle(settle);
+    submit(&mut core, "c", 1, edited(spec(), json!({"protect": ["a"]})));
+    assert_eq!(start(&mut core).redo.map(|redo| redo.is_cleared), Some(false));
+}
+
+#[test]
+fn a_file_that_the_script_imports_makes_the_patch_though_only_a_check_names_it() {
+    let spec = |lib: &str| {
+        let files = [file("fix.py", "import lib.rules"), file("lib.py", lib)];
+        json!({"script": "python3 /muster/files/fix.py", "verify": "python3 /muster/files/lib.py", "files": files})
+    };
+    assert_eq!(next_run(&mut after(spec("1"), None, ended(None)), spec("2")), "from nothing, on None");
+}
+
+#[test]
+fn a_run_that_was_set_aside_is_not_pinned_under_the_next_spec() {
+    let mut core = lead(Stored::default(), json!({}));
+    submit(&mut core, "c", 1, json!({"script": "old"}));
+    let hold = start(&mut core).hold;
+    try_submit(&mut core, "c", 1..2, json!({"script": "new"}), Others::KeepResults).unwrap();
+    let pinned = core.pin(Pin { hold, base_commit: "abc".into(), profile: None, fingerprint: "f".into() });
+    assert_eq!(pinned, Pinned::Superseded);
+    assert_eq!(next_run(&mut core, json!({"script": "new"})), "from nothing, on None");
+}
+
+#[test]
 fn what_an_edit_would_redo_is_told_with_its_cost_and_nothing_changes() {
     let core = after(spec(), None, ended(None));
     let foreseen = [json!({}), json!({"only_if": "true"}), json!({"instruction": "Other."})].map(|edit| {
@@ -210,8 +256,8 @@ fn the_digests_of_a_spec_stay_as_they_are_stored() {
     });
     let core = after(edited(spec(), keys), None, None);
     let inputs = serde_json::to_value(core.state.tasks.values().next().unwrap().inputs).unwrap();
-    let stored = json!({"change": 5727832594942873159_u64, "environment": 14983159681244807321_u64,
-        "checks": 1892462100611537170_u64, "guards": 8053848770982953423_u64, "means": 10634990464500423472_u64});
+    let stored = json!({"change": 5727832594942873159_u64, "environment": 3007339157513621092_u64,
+        "checks": 18352999288733824592_u64, "guards": 8053848770982953423_u64, "means": 10634990464500423472_u64});
     assert_eq!(inputs, stored);
 }
 

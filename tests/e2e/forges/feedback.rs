@@ -83,3 +83,41 @@ fn a_request_that_waits_for_attention_is_not_merged() {
     site.muster("publish c", 0);
     site.muster("merge c", 0);
 }
+
+#[test]
+fn a_comment_that_a_failed_run_left_undone_is_asked_for_again_and_a_rebased_patch_outlives_an_edit() {
+    let model = Model::start(|call| match (call.news.concat().contains("Add a changelog"), call.step) {
+        (true, 0) if call.attempt == 0 => Reply::tool("give_up", json!({"reason": "not now"})),
+        (true, 0) => Reply::shell("echo noted > CHANGELOG"),
+        _ => Reply::done(),
+    });
+    let site = Site::on(Kind::Github);
+    site.forge.repo("api", &[], "seq 9 > a; echo old >> a");
+    site.configure(&model.config());
+    site.run(json!({"instruction": "Say new."}));
+    site.muster("publish c", 0);
+    site.forge.comment("api", "alice", "Add a changelog");
+    site.muster("upkeep c", 1);
+    site.forge.push("api", "main", "sed -i 1,2d a");
+    site.muster("upkeep c", 0);
+    assert_eq!((branch(&site), model.count()), ("noted 3 4 5 6 7 8 9 new\n".into(), 3));
+    site.run(json!({"instruction": "Say new.", "setup": "true"}));
+    assert_eq!((site.pulls(&["published"]), model.count()), (json!({"api": "true"}), 3));
+}
+
+#[test]
+fn upkeep_does_not_bring_back_the_patch_of_an_earlier_spec() {
+    let site = Site::on(Kind::Github);
+    site.repos(&["api"]);
+    site.run(json!({}));
+    site.muster("publish c", 0);
+    site.forge.push("api", "main", "touch b");
+    site.forge.repo("first", &[], "touch a");
+    let address = |name| format!("{}/{}.git", site.forge.url(), site.forge.full_name(name));
+    let repos = json!([{"url": address("api"), "after": ["first"]}, address("first")]);
+    site.campaign(json!({"repos": repos, "script": "false"}));
+    site.muster("run campaign.yaml", 1);
+    site.muster("cancel c api", 0);
+    site.muster("upkeep c", 1);
+    assert_eq!(site.project.endings(), json!({"api.git": "cancelled", "first.git": "script_failed"}));
+}

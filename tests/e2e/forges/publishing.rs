@@ -127,6 +127,10 @@ pub fn a_request_has_what_the_campaign_asks_for_and_text_stays_text(site: Site) 
         [&first.state, &second.state, &second.base, &second.branch[..10]],
         ["open", "open", "release/1", "fix/PAY-2-"]
     );
+    site.muster("merge c PAY-1 --without-checks", 1);
+    request["reviewers"] = json!(["alice"]);
+    run(&request);
+    site.muster("publish c", 0);
     site.muster("merge c PAY-1", 1);
     site.muster("merge c PAY-1 --without-checks", 0);
     wait_until("the ticket is closed", || forge.is_closed("api", ticket));

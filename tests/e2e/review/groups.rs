@@ -126,8 +126,7 @@ fn failures_are_grouped_and_no_escape_sequence_reaches_the_terminal() {
     let failures = each(&review(&project)["failures"], |it| {
         json!([it["reason"], it["error"], it["tasks"].as_array().unwrap().len()])
     });
-    let expected =
-        json!([["script_failed", "… ImportError: no six", 2], ["script_failed", "KeyError: \x1b]…;title\x07", 1]]);
+    let expected = json!([["script_failed", "… ImportError: no six", 2], ["script_failed", "KeyError:", 1]]);
     assert_eq!(failures, expected);
 
     let list = at_a_terminal(&project, "review c --list", "");

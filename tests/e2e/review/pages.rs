@@ -120,7 +120,10 @@ fn a_run_and_the_report_show_what_happened_and_markup_stays_text() {
     let id = text(&fleet.project.live_tasks()[0]["run_id"]);
     let browser = signed_in(&fleet, &format!("/runs/{id}"));
     browser.wait_for("h1, #state, #files li", &["<u>x", "running", "<i>.txt written"]);
-    assert_eq!(browser.texts("#failure pre"), ["`verify` exited 1: echo '<s>'; grep new a <s>"]);
+    assert_eq!(
+        browser.texts("#failure pre"),
+        ["`verify` exited 1: echo '<s>'; grep new a <s> [Line 1 exited 1: grep new a]"]
+    );
     model.release();
     browser.wait_for("#state, #files li", &["success", "<i>.txt new plain file +1 −0", "a +1 −1"]);
     assert_eq!(browser.texts("#verification :is(.badge, pre)"), ["exit 0", "<s> new"]);

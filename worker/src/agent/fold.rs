@@ -1,7 +1,7 @@
 //! How each event changes a run's state.
 
 use muster_proto::{
-    event::{Change, End, Event, Handling, Need, Record, Reply, ToolResult},
+    event::{Change, End, Event, Handling, Need, Origin, Record, Reply, ToolResult},
     ids::digest,
     message::Verdict,
     phase::Phase,
@@ -62,11 +62,22 @@ impl Agent {
             }
             (Event::Prepared { altered, generated }, _) => {
                 (self.altered, self.generated) = (Some(altered.into_iter().collect()), generated.into_iter().collect());
+                self.generated.retain(|path| !self.changes.contains_key(path));
                 self.after_preparing.take().unwrap_or(Stage::Prepared)
             }
-            (Event::Scripted { changes, failure, note, digest, is_cleared }, _) => {
+            (Event::Scripted { changes, failure, note, origin }, _) => {
+                // A patch keeps its files, even those that `setup` now makes too.
+                if let Some(Origin::Patch { .. }) = origin {
+                    for change in &changes {
+                        self.generated.remove(&change.path);
+                    }
+                }
                 self.checkpoint(changes);
-                (self.script_digest, self.waived) = (digest, is_cleared);
+                match origin {
+                    Some(Origin::Script { digest }) => self.script_digest = Some(digest),
+                    Some(Origin::Patch { is_cleared }) => self.waived = is_cleared,
+                    None => {}
+                }
                 failure.map(Stage::Failed).or(note.map(Stage::Sent)).unwrap_or(Stage::Done)
             }
             (Event::Applied { recipe, changes }, stage) => {

@@ -24,10 +24,7 @@ pub fn remember(memory: &mut Memory, result: &ToolResult) {
     memory.seen.extend(result.seen.clone());
     let strings = |key: &str| result.validated[key].as_array().into_iter().flatten().filter_map(|entry| entry.as_str());
     match result.tool.as_str() {
-        _ if result.failed
-            || (result.tool == "run_checks" && result.text.starts_with('`'))
-            || (result.text.starts_with("exit ") && !result.text.starts_with("exit 0")) =>
-        {
+        _ if result.failed || (result.text.starts_with("exit ") && !result.text.starts_with("exit 0")) => {
             note(&mut memory.failed, &format!("{}: {}", summary(result), result.text));
         }
         "update_plan" => {

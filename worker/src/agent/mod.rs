@@ -294,6 +294,10 @@ impl Agent {
         }
     }
 
+    pub fn is_preparing(&self) -> bool {
+        matches!(self.stage, Stage::New | Stage::Fetched(_))
+    }
+
     /// All that the patch holds.
     pub fn patched(&self) -> Changes {
         let mut all = self.changes.clone();

@@ -32,9 +32,12 @@ impl Agent {
     fn reconsider(&mut self, stage: Stage) -> Stage {
         (self.profile, self.altered, self.gauge) = (None, None, Gauge::default());
         (self.rounds, self.judged, self.waived) = (0, false, false);
+        self.renewed.clear();
         self.failing.clear();
         let mut stage = match self.after_preparing.take().unwrap_or(stage) {
-            Stage::Blocked { need: Need::Guard, .. } | Stage::Rejected(_) | Stage::Passed => Stage::Done,
+            Stage::Blocked { need: Need::Guard, .. } | Stage::Rejected(_) | Stage::Passed | Stage::Audited(None) => {
+                Stage::Done
+            }
             Stage::Blocked { before, .. } => *before,
             stage => stage,
         };
@@ -57,5 +60,23 @@ impl Agent {
         }
         (self.rejections, self.unclear_replies, self.verdict) = (0, 0, None);
         if matches!(stage, Stage::Replied(_)) { Stage::Thinking } else { stage }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn under_an_edited_spec_no_earlier_verdict_on_the_patch_counts() {
+        let blocked = Stage::Blocked { need: Need::Guard, why: String::new(), before: Box::new(Stage::Thinking) };
+        for stage in [Stage::Passed, Stage::Audited(None), blocked] {
+            let mut agent = Agent { waived: true, judged: true, ..Agent::default() };
+            let next = agent.resumed(Resumptions { edits: 1, ..Resumptions::default() }, stage);
+            assert!(matches!(
+                (next, agent.after_preparing, agent.waived, agent.judged),
+                (Stage::New, Some(Stage::Done), false, false)
+            ));
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::num::NonZeroU32;
 
 use muster_executor::protocol::{FileAnswer, Request};
 use muster_proto::{
-    event::{Changes, Finding, Handling, ToolResult},
+    event::{Changes, Event, Finding, Handling, ToolResult},
     harness::Plugin,
     phase::{Command, LONGEST_COMMAND},
     text::{headline, shorten},
@@ -111,14 +111,20 @@ impl Step<'_, '_> {
     /// The same verification as at the end, so it sees the same dependencies and leaves no file behind.
     async fn checks(&mut self) -> Result<ToolResult, Stop> {
         let changes = self.changes_so_far().await?;
-        Ok(match self.workspace.verify(self.agent, &changes).await? {
-            Ok(_) => ToolResult {
-                note: "If the work is done, reply without a tool call.".into(),
-                ..outcome(Ok("Every check passes.".into()))
-            },
-            Err(failure) => {
-                ToolResult { note: "This check failed on a clean checkout.".into(), ..outcome(Ok(failure.detail)) }
+        let earlier = self.workspace.ran.len();
+        let Err(failure) = self.workspace.verify(self.agent, &changes).await? else {
+            let note = "If the work is done, reply without a tool call.".into();
+            return Ok(ToolResult { note, ..outcome(Ok("Every check passes.".into())) });
+        };
+        Ok(match self.workspace.ran[earlier..].last() {
+            Some(Event::Ran { command, exit, output, .. }) if *exit != Some(0) => {
+                let result = exited(Output { exit: *exit, hit_a_cap: false, text: output.clone(), page: None, ms: 0 });
+                ToolResult {
+                    note: format!("This check failed: {command}\n{}", result.note).trim_end().into(),
+                    ..result
+                }
             }
+            _ => outcome(Err(failure.detail)),
         })
     }
 
