@@ -4,7 +4,7 @@
 //! said of it. Neither ever changes. To make the pair for a new format, under a host name that tells nothing:
 //!
 //! ```sh
-//! FIXTURE=$PWD/tests/fixtures/store-2 unshare -Uru sh -c \
+//! FIXTURE=$PWD/tests/fixtures/store-3 unshare -Uru sh -c \
 //!     'hostname fixture && cargo test --workspace --test e2e formats::a_new_store'
 //! ```
 //!
@@ -60,6 +60,12 @@ fn a_new_store_with_every_table_opens_whole_and_its_work_goes_on() {
 fn a_full_store_of_format_1_opens_whole_and_its_work_goes_on() {
     let answers = serde_json::from_slice(&fs::read(fixture("store-1-full.json")).unwrap()).unwrap();
     opens_whole_and_goes_on(&fixture("store-1-full.tar.gz"), &answers::since_format_1(answers));
+}
+
+#[test]
+fn a_full_store_of_format_2_opens_whole_and_its_work_goes_on() {
+    let answers = serde_json::from_slice(&fs::read(fixture("store-2.json")).unwrap()).unwrap();
+    opens_whole_and_goes_on(&fixture("store-2.tar.gz"), &answers);
 }
 
 #[test]
