@@ -7,9 +7,9 @@ use std::{
 };
 
 use anyhow::{Result, anyhow, ensure};
+use muster_bus::{self as bus};
 use muster_coordinator::{Mode, Settings, admit};
 use muster_proto::{
-    bus,
     config::Config,
     model::Model,
     network::Network,

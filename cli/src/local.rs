@@ -15,11 +15,9 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow};
+use muster_bus::Bus;
 use muster_coordinator::{Mode, Settings};
-use muster_proto::{
-    bus::Bus,
-    config::{Config, Nats},
-};
+use muster_proto::config::{Config, Nats};
 use muster_worker::Worker;
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};

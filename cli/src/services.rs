@@ -1,11 +1,9 @@
 //! `muster coordinator` and `muster worker`.
 
 use anyhow::{Context, Result};
+use muster_bus::Bus;
 use muster_coordinator::{Mode, Settings};
-use muster_proto::{
-    bus::Bus,
-    config::{Config, secret},
-};
+use muster_proto::config::{Config, secret};
 use muster_worker::Worker;
 use tokio::net::TcpListener;
 

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use muster_bus::ACK_WAIT;
 use muster_proto::{
-    bus::ACK_WAIT,
     ids::{Name, RunId},
     message::{Assignment, Charge, Claim, Claimed, Heartbeat, Hold, Leave, Orders, Pin, Pinned, Queued, Signal},
     status::Cause,

@@ -11,8 +11,8 @@ use std::{
 use axum::serve::ListenerExt;
 use futures::{FutureExt, StreamExt, future::BoxFuture};
 use jiff::Timestamp;
+use muster_bus::{self as bus, Bus, REQUESTS};
 use muster_proto::{
-    bus::{self, Bus, REQUESTS},
     config::{Unset, secret},
     spec::Invalid,
 };
@@ -137,10 +137,7 @@ async fn serve_until(
     let router = http::router(handle.clone(), bus.clone(), settings.clone(), token)?;
     let mut receivers = Vec::new();
     for (name, hook) in &settings.config.webhooks {
-        let http = settings
-            .config
-            .network
-            .client()?
+        let http = muster_http::client(&settings.config.network)?
             .redirect(reqwest::redirect::Policy::none())
             .timeout(Duration::from_secs(10));
         receivers.push(Receiver {
@@ -294,7 +291,7 @@ impl Driver {
             let bus = self.bus.clone();
             tokio::spawn(async move {
                 // If this fails, the sweep queues the run again.
-                if let Err(error) = bus.persist(|| bus.enqueue(&queued)).await {
+                if let Err(error) = bus.retry(|| bus.enqueue(&queued)).await {
                     tracing::warn!(run_id = %queued.run, "not queued: {error}");
                 }
             });

@@ -1,8 +1,6 @@
-//! What crosses the wire or is stored, and the NATS layout that carries it.
+//! What crosses the wire or is stored.
 
 pub mod api;
-mod ask;
-pub mod bus;
 pub mod config;
 pub mod delta;
 pub mod diagnosis;
@@ -14,7 +12,6 @@ pub mod harness;
 pub mod host;
 pub mod ids;
 pub mod learn;
-pub mod log;
 pub mod message;
 pub mod model;
 pub mod network;

@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use hyper_util::client::proxy::matcher::Matcher;
 use ipnet::IpNet;
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use secrecy::{ExposeSecret, SecretString};
@@ -47,25 +46,6 @@ impl Network {
         check_variable("network.proxy_password_env", self.proxy_password_env.as_deref())?;
         let paired = self.proxy_user.is_some() == self.proxy_password_env.is_some();
         Invalid::unless(paired, "network.proxy_user", "goes with `proxy_password_env`")
-    }
-
-    /// Every client that leaves the machine starts from this.
-    pub fn client(&self) -> Result<reqwest::ClientBuilder, Invalid> {
-        let mut client = reqwest::Client::builder().user_agent(concat!("muster/", env!("CARGO_PKG_VERSION")));
-        if let Some(address) = self.proxy_with_login()? {
-            let proxy = reqwest::Proxy::all(address.expose_secret());
-            let proxy = proxy.map_err(|error| Invalid::new("network.proxy", error.without_url().to_string()))?;
-            client = client.proxy(proxy.no_proxy(reqwest::NoProxy::from_string(&self.direct())));
-        }
-        let own = self.authorities()?;
-        Ok(client.tls_certs_merge(own.iter().filter_map(|der| reqwest::Certificate::from_der(der).ok())))
-    }
-
-    /// Which addresses go through which proxy, for what does not use [`Self::client`].
-    pub fn routes(&self) -> Result<Matcher, Invalid> {
-        let Some(proxy) = self.proxy_with_login()? else { return Ok(Matcher::from_env()) };
-        let routes = Matcher::builder().all(proxy.expose_secret()).no(self.direct()).build_strict();
-        routes.map_err(|error| Invalid::new("network.proxy", error.to_string()))
     }
 
     pub fn proxy_with_login(&self) -> Result<Option<SecretString>, Invalid> {

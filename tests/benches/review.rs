@@ -4,9 +4,9 @@
 
 use std::time::Instant;
 
+use muster_bus::{Bus, REQUESTS};
 use muster_proto::{
     api::{Page, Task},
-    bus::{Bus, REQUESTS},
     event::{Event, Record},
     ids::digest,
     message::{Ask, Claim, Claimed, Finish, Heartbeat, Outcome, Queued, Request, Worker},

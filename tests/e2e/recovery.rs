@@ -1,10 +1,8 @@
 //! One fault at a time in a shared fleet.
 
 use futures::StreamExt;
-use muster_proto::{
-    bus::{Bus, REQUESTS},
-    message::{GetWork, Queued, Request},
-};
+use muster_bus::{Bus, REQUESTS};
+use muster_proto::message::{GetWork, Queued, Request};
 use muster_testkit::{
     Fleet, Model, Project, Reply, assert_has, fleet::Nats, process::Signal, server::free_port, wait_until,
 };

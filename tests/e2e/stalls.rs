@@ -3,7 +3,8 @@
 use std::time::{Duration, Instant};
 
 use futures::{StreamExt, TryStreamExt};
-use muster_proto::{bus::Bus, message::GetWork};
+use muster_bus::Bus;
+use muster_proto::message::GetWork;
 use muster_testkit::{
     Fleet, Model, Project, Reply,
     process::Signal,

@@ -3,7 +3,7 @@
 use std::{io::Write, process::Command};
 
 use futures::StreamExt;
-use muster_proto::bus::REQUESTS;
+use muster_bus::REQUESTS;
 use muster_testkit::{Fleet, Model, Process, Project, Reply, assert_has, fleet::Nats, server::free_port, wait_until};
 use serde_json::json;
 

@@ -1,8 +1,8 @@
 //! Does one of the agent's actions, and gives the event that came of it.
 
+use muster_bus::{self as bus, Bus};
 use muster_git::Patch;
 use muster_proto::{
-    bus::{self, Bus},
     event::{Event, Finding, Need, Record},
     harness::Mode,
     ids::digest,

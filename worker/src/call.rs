@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use muster_bus::{self as bus};
 use muster_proto::{
-    bus,
     event::{Event, Reply},
     message::{CallId, Charge, Decision, Permit, Settle, Settlement, Signal, WantPermit},
     model::Model,

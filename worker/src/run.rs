@@ -6,11 +6,10 @@ use std::{
 };
 
 use jiff::Timestamp;
+use muster_bus::{self as bus, Bus, Log};
 use muster_proto::{
-    bus::{self, Bus},
     event::{Event, Record},
     learn::Distil,
-    log::Log,
     message::{Assignment, Finish, Leave},
     status::{Cause, Failure, Pause, Reason},
     work::Work,

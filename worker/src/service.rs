@@ -12,9 +12,9 @@ use std::{
 
 use async_nats::jetstream::{AckKind, Message, consumer::PullConsumer};
 use futures::{StreamExt, future::BoxFuture};
+use muster_bus::{self as bus, ACK_WAIT, Bus};
 use muster_git::{Cache, Credential};
 use muster_proto::{
-    bus::{self, ACK_WAIT, Bus},
     config::{Config, Unset, secret},
     ids::unique,
     message::{self, Assignment, Claim, Claimed, GetWork, Heartbeat, Hold, Leave, Queued},

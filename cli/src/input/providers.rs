@@ -112,8 +112,12 @@ async fn price_list(config: &Config) -> Value {
 }
 
 async fn download(config: &Config, to: &Path) -> Result<()> {
-    let response =
-        config.network.client()?.build()?.get(&config.price_list_url).timeout(Duration::from_secs(15)).send().await?;
+    let response = muster_http::client(&config.network)?
+        .build()?
+        .get(&config.price_list_url)
+        .timeout(Duration::from_secs(15))
+        .send()
+        .await?;
     let list: serde_json::Map<String, Value> = response.error_for_status()?.json().await?;
     crate::local::make_state_dir(&config.state_dir)?;
     crate::output::write_whole(to, &serde_json::to_vec(&list)?)

@@ -4,14 +4,13 @@ use std::time::Duration;
 
 use axum::{extract::State, http::header::CONTENT_TYPE, response::IntoResponse};
 use futures::{StreamExt, TryStreamExt, stream};
+use muster_bus::{self as bus, Log};
 use muster_proto::{
     api::{
         Affected, Approval, Campaign, Events, Following, NewTask, Page, Paging, Selection, Submitted, Submitting, Task,
         TaskQuery, WhichRun,
     },
-    bus,
     ids::{Name, TaskId},
-    log::Log,
     message::Worker,
     spec::{Invalid, Spec},
 };

@@ -5,7 +5,8 @@ use axum::{
     http::StatusCode,
     response::{IntoResponse, Response},
 };
-use muster_proto::{api::Problem, bus, spec::Invalid};
+use muster_bus::{self as bus};
+use muster_proto::{api::Problem, spec::Invalid};
 use tokio::task::JoinError;
 
 use crate::{core::Refusal, service::NotLeading};

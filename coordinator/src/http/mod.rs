@@ -21,10 +21,8 @@ use axum::{
     middleware,
     routing::get,
 };
-use muster_proto::{
-    bus::{self, Bus},
-    spec::LARGEST_REQUEST,
-};
+use muster_bus::{self as bus, Bus};
+use muster_proto::spec::LARGEST_REQUEST;
 use secrecy::SecretString;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::watch;

@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 
 use minijinja::{Value, context};
+use muster_bus::{Bus, Log};
 use muster_proto::{
     api::{Campaign, Task},
-    bus::Bus,
     event::{Content, Event, Record},
     harness::Mode,
     ids::RunId,
-    log::Log,
     phase::Phase,
     review::Sign,
     status::Failure,

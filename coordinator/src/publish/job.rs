@@ -2,9 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
+use muster_bus::Bus;
 use muster_git::{Bench, Remote};
 use muster_proto::{
-    bus::Bus,
     ids::TaskId,
     pull::{Checks, PullState},
     repo::Repo,

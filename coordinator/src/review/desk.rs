@@ -6,8 +6,8 @@ use std::{
 };
 
 use futures::{StreamExt, TryStreamExt, stream};
+use muster_bus::{self as bus, Bus};
 use muster_proto::{
-    bus::{self, Bus},
     ids::{RunId, digest},
     review::{self, Excerpt, Members, Window},
     units::Blob,

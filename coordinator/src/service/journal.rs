@@ -4,10 +4,7 @@
 
 use std::{pin::pin, time::Duration};
 
-use muster_proto::{
-    bus::{Bus, Error},
-    log::Log,
-};
+use muster_bus::{Bus, Error, Log};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::task::AbortOnDropHandle;
 

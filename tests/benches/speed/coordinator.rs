@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use futures::{StreamExt, future::join_all};
+use muster_bus::Bus;
 use muster_proto::{
-    bus::Bus,
     ids::RunId,
     message::{
         CallId, Charge, Claim, Claimed, Decision, Finish, Heartbeat, Hold, Outcome, Settle, Settlement, Signal,

@@ -86,8 +86,9 @@ impl Mirror {
         let origins = roots.into_iter().map(placed).collect();
         let (tls, authority) = trust::server(hosts).map_err(|error| broken(error.to_string()))?;
         // A redirect to another origin is followed without the login.
-        let http =
-            config.network.client()?.connect_timeout(Duration::from_secs(30)).read_timeout(Duration::from_secs(120));
+        let http = muster_http::client(&config.network)?
+            .connect_timeout(Duration::from_secs(30))
+            .read_timeout(Duration::from_secs(120));
         let http = http.referer(false).build().map_err(|error| broken(error.to_string()))?;
         let downloads = Downloads::new(config.state_dir.join("downloads"), config.download_cache_size.0);
         Ok(Self { origins, authority, tls, upstreams, http, downloads, secrets })

@@ -48,7 +48,7 @@ pub struct Gateway {
 
 impl Gateway {
     pub fn new(config: &Config) -> Result<Self, Invalid> {
-        let routes = config.network.routes()?;
+        let routes = muster_http::routes(&config.network)?;
         let mirror = (!config.registries.is_empty()).then(|| Mirror::new(config, &routes)).transpose()?;
         Ok(Self {
             routes,

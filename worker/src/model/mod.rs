@@ -141,8 +141,7 @@ impl Client {
             value.set_sensitive(true);
             headers.insert(HeaderName::try_from(name).map_err(|error| format!("`api_key_header`: {error}"))?, value);
         }
-        let http = network
-            .client()
+        let http = muster_http::client(network)
             .map_err(|error| error.to_string())?
             .default_headers(headers)
             // A redirect would carry the key to another host, and a silent retry would be a call without a permit.

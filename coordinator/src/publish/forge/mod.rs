@@ -89,7 +89,7 @@ impl Forge {
         let known: Vec<_> = config.forges.keys().collect();
         let unknown = || Invalid::new("forge", format!("muster.toml has no [forges.{name}], only {known:?}"));
         let own = config.forges.get(name).ok_or_else(unknown)?.clone();
-        let http = config.network.client()?.redirect(reqwest::redirect::Policy::none());
+        let http = muster_http::client(&config.network)?.redirect(reqwest::redirect::Policy::none());
         let http = http.connect_timeout(Duration::from_secs(15)).timeout(Duration::from_secs(120)).build();
         Ok(Self {
             name: name.to_owned(),

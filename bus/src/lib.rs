@@ -1,7 +1,9 @@
-//! The NATS layout: streams, buckets and subjects.
+//! NATS: the streams, buckets and subjects that Muster uses.
 
+mod ask;
 mod erase;
-pub(crate) mod record;
+mod log;
+mod record;
 mod retry;
 
 use std::{
@@ -20,17 +22,17 @@ use async_nats::{
         stream::{self, RetentionPolicy, Stream},
     },
 };
-use secrecy::{ExposeSecret, SecretString};
-use tokio::sync::{Semaphore, watch};
-
-pub use self::{record::Chunks, retry::persist};
-use crate::{
+use muster_proto::{
     config::{Nats, Unset, secret},
     format::{FORMAT, WIRE},
     ids::RunId,
-    log::{Log, PATCH_BYTES_AT_ONCE},
     message::Queued,
 };
+use secrecy::{ExposeSecret, SecretString};
+use tokio::sync::{Semaphore, watch};
+
+pub use self::{log::Log, record::Chunks};
+use self::{log::PATCH_BYTES_AT_ONCE, retry::retry};
 
 pub const REQUESTS: &str = "muster.coordinator";
 /// A task whose worker has been silent for this long goes to another.
@@ -77,7 +79,7 @@ impl Error {
 #[derive(Clone)]
 pub struct Bus {
     pub client: Client,
-    pub(crate) jetstream: jetstream::Context,
+    jetstream: jetstream::Context,
     tasks: Stream,
     runs: Stream,
     journal: Stream,
@@ -87,7 +89,7 @@ pub struct Bus {
     private_since: Option<SystemTime>,
     is_full: watch::Sender<bool>,
     /// A permit for each byte.
-    pub(crate) patch_room: Arc<Semaphore>,
+    patch_room: Arc<Semaphore>,
 }
 
 impl Bus {
@@ -108,14 +110,14 @@ impl Bus {
                 ..Default::default()
             };
             let jetstream = &jetstream;
-            persist(move || {
+            retry(move || {
                 let config = config.clone();
                 async move { jetstream.get_or_create_stream(config).await.map_err(Error::nats) }
             })
         };
         let store = |bucket: &'static str, max_age: Option<Duration>| {
             let (jetstream, max_age) = (&jetstream, max_age.unwrap_or_default());
-            persist(move || async move {
+            retry(move || async move {
                 if let Ok(store) = jetstream.get_object_store(bucket).await {
                     return Ok(store);
                 }
@@ -173,10 +175,8 @@ impl Bus {
             max_waiting: 100_000,
             ..Default::default()
         };
-        self.persist(|| async {
-            self.tasks.get_or_create_consumer("workers", config.clone()).await.map_err(Error::nats)
-        })
-        .await
+        self.retry(|| async { self.tasks.get_or_create_consumer("workers", config.clone()).await.map_err(Error::nats) })
+            .await
     }
 
     /// Queues a run, unless its message is still there.
@@ -192,7 +192,7 @@ impl Bus {
     }
 
     pub async fn clear_queue(&self) -> Result<(), Error> {
-        self.persist(|| async { self.tasks.purge().await.map(drop).map_err(Error::nats) }).await
+        self.retry(|| async { self.tasks.purge().await.map(drop).map_err(Error::nats) }).await
     }
 
     pub fn run_log(&self, scope: &str, run: &RunId) -> Log {

@@ -5,14 +5,14 @@ use std::time::Duration;
 use async_nats::jetstream::context::AccountErrorKind;
 use tokio::time::{Instant, sleep};
 
-use super::{Bus, Error};
+use crate::{Bus, Error};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 /// An attempt that took longer was stalled itself, and says no more about NATS than any other.
 const LONGEST_ATTEMPT: Duration = Duration::from_secs(5);
 
 /// Repeats `attempt` for a minute while NATS is unreachable or has no leader. Each attempt must end by itself.
-pub async fn persist<T, F: Future<Output = Result<T, Error>>>(attempt: impl Fn() -> F) -> Result<T, Error> {
+pub async fn retry<T, F: Future<Output = Result<T, Error>>>(attempt: impl Fn() -> F) -> Result<T, Error> {
     let mut waited = Duration::ZERO;
     loop {
         let began = Instant::now();
@@ -29,11 +29,11 @@ pub async fn persist<T, F: Future<Output = Result<T, Error>>>(attempt: impl Fn()
 }
 
 impl Bus {
-    /// As [`persist`], but a private NATS may be silent for any time: its owner sees if it exits.
-    pub async fn persist<T, F: Future<Output = Result<T, Error>>>(&self, attempt: impl Fn() -> F) -> Result<T, Error> {
+    /// As [`retry`], but a private NATS may be silent for any time: its owner sees if it exits.
+    pub async fn retry<T, F: Future<Output = Result<T, Error>>>(&self, attempt: impl Fn() -> F) -> Result<T, Error> {
         let is_silent =
             || async { self.jetstream.query_account().await.is_err_and(|it| it.kind() == AccountErrorKind::TimedOut) };
-        persist(|| async {
+        retry(|| async {
             let result = attempt().await;
             while self.is_private() && matches!(result, Err(Error::Nats(_))) && is_silent().await {}
             result
@@ -47,7 +47,7 @@ impl Bus {
         attempt: impl Fn() -> F,
     ) -> Result<T, Error> {
         loop {
-            let result = self.persist(&attempt).await;
+            let result = self.retry(&attempt).await;
             let is_full = matches!(result, Err(Error::Full));
             let is_news = self.is_full.send_if_modified(|was| std::mem::replace(was, is_full) != is_full);
             if !is_full {

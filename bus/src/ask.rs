@@ -4,15 +4,16 @@ use std::time::Duration;
 
 use async_nats::{HeaderMap, Message};
 use bytes::Bytes;
+use muster_proto::{
+    format::WIRE,
+    message::{Ask, Request},
+};
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
-    bus::{
-        Bus, Error, REQUESTS, persist,
-        record::{FORMAT_HEADER, header},
-    },
-    format::WIRE,
-    message::{Ask, Request},
+    Bus, Error, REQUESTS,
+    record::{FORMAT_HEADER, header},
+    retry,
 };
 
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -29,7 +30,7 @@ impl Bus {
             // A large question is stored once for a minute of attempts, which is well before it expires.
             let attempts = async {
                 let message = self.pack_question(&question).await?;
-                persist(|| self.exchange::<A>(message.clone())).await
+                retry(|| self.exchange::<A>(message.clone())).await
             };
             match attempts.await {
                 Err(Error::Nats(error)) => tracing::debug!(error, "the coordinator did not answer"),

@@ -6,10 +6,10 @@ use async_nats::{
 };
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream, stream::BoxStream};
+use muster_proto::{format::FORMAT, ids::unique};
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{Bus, Error, REQUESTS};
-use crate::{format::FORMAT, ids::unique};
+use crate::{Bus, Error, REQUESTS};
 
 pub(crate) const FORMAT_HEADER: &str = "Muster-Format";
 pub(crate) const BLOB_HEADER: &str = "Muster-Blob";
@@ -53,7 +53,7 @@ impl Bus {
         check_format(header(headers, FORMAT_HEADER))?;
         let Some(name) = header(headers, BLOB_HEADER) else { return Ok(None) };
         let store = self.store_of(name);
-        let info = self.persist(|| async { store.info(name).await.map_err(Error::nats) }).await?;
+        let info = self.retry(|| async { store.info(name).await.map_err(Error::nats) }).await?;
         self.chunks(&info).await.map(Some)
     }
 
@@ -63,7 +63,7 @@ impl Bus {
         let chunks = stream::try_unfold((state, 1), |(state, from)| async move {
             let (bus, stream, subject) = &state;
             let read = || async { stream.direct_get_next_for_subject(subject, Some(from)).await.map_err(Error::nats) };
-            let chunk = bus.persist(read).await?;
+            let chunk = bus.retry(read).await?;
             Ok(Some((chunk.payload, (state, chunk.sequence + 1))))
         });
         Ok(chunks.take(object.chunks).boxed())

@@ -5,16 +5,13 @@
 
 use async_nats::jetstream::object_store::{self, InfoErrorKind, ObjectMetadata};
 use futures::TryStreamExt;
+use muster_proto::{format::FORMAT, ids::unique};
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{Log, found, to_json};
 use crate::{
-    bus::{
-        Error,
-        record::{FORMAT_HEADER, check_format, parse},
-    },
-    format::FORMAT,
-    ids::unique,
+    Error,
+    record::{FORMAT_HEADER, check_format, parse},
 };
 
 const BUCKET: &str = "MUSTER_SNAPSHOT_";
@@ -85,7 +82,7 @@ impl Log {
 
     async fn first(&self) -> Result<Option<u64>, Error> {
         let read = || async { found(self.stream.get_first_raw_message_by_subject(&self.subject, 1).await) };
-        Ok(self.bus.persist(read).await?.map(|entry| entry.sequence))
+        Ok(self.bus.retry(read).await?.map(|entry| entry.sequence))
     }
 
     /// Each one's sequence and bucket, oldest first.
@@ -95,7 +92,7 @@ impl Log {
             let bucket = stream.strip_prefix("OBJ_")?;
             Some((bucket.strip_prefix(BUCKET)?.split_once('_')?.0.parse().ok()?, bucket.to_owned()))
         };
-        let mut all: Vec<_> = self.bus.persist(list).await?.iter().filter_map(snapshot).collect();
+        let mut all: Vec<_> = self.bus.retry(list).await?.iter().filter_map(snapshot).collect();
         all.sort();
         Ok(all)
     }

@@ -10,8 +10,7 @@ use async_nats::jetstream::{object_store::ObjectInfo, stream::Stream};
 use base64::{Engine, prelude::BASE64_URL_SAFE};
 use futures::TryStreamExt;
 
-use super::{BLOBS, Bus, Error, TRANSIT, record::chunk_subject, scope_prefix};
-use crate::log::found;
+use crate::{BLOBS, Bus, Error, TRANSIT, log::found, record::chunk_subject, scope_prefix};
 
 impl Bus {
     /// Deletes a campaign's logs and large payloads. It is safe to repeat.
@@ -23,7 +22,7 @@ impl Bus {
             self.delete_unnamed_chunks(started).await?;
             // Whoever waits for a request or an answer that is in there sends it again.
             let transit = self.bucket_stream(TRANSIT).await?;
-            let last = self.persist(|| async { transit.get_info().await.map_err(Error::nats) }).await?.state;
+            let last = self.retry(|| async { transit.get_info().await.map_err(Error::nats) }).await?.state;
             self.clear(&transit, last.last_sequence).await?;
         }
         Ok(())
@@ -47,7 +46,7 @@ impl Bus {
         let blobs = self.list_blobs(&stream, |_| true).await?;
         let named: HashSet<String> = blobs.iter().map(|(_, blob)| chunk_subject(blob)).collect();
         for (subject, _) in all.iter().filter(|(subject, _)| !named.contains(subject)) {
-            let last = self.persist(|| async { found(stream.get_last_raw_message_by_subject(subject).await) }).await?;
+            let last = self.retry(|| async { found(stream.get_last_raw_message_by_subject(subject).await) }).await?;
             if last.is_some_and(|chunk| chunk.time < started) {
                 self.remove(&stream, subject).await?;
             }
@@ -66,7 +65,7 @@ impl Bus {
             let name = BASE64_URL_SAFE.decode(subject.rsplit('.').next().unwrap_or_default()).unwrap_or_default();
             let read = || async { found(stream.get_last_raw_message_by_subject(&subject).await) };
             if wanted(&String::from_utf8_lossy(&name))
-                && let Some(message) = self.persist(read).await?
+                && let Some(message) = self.retry(read).await?
             {
                 blobs.push((subject, serde_json::from_slice(&message.payload)?));
             }
@@ -77,14 +76,14 @@ impl Bus {
     /// Each subject that matches, and how many messages it has.
     async fn subjects<I>(&self, stream: &Stream<I>, filter: &str) -> Result<Vec<(String, usize)>, Error> {
         let list = || async { stream.info_with_subjects(filter).await?.try_collect().await };
-        self.persist(|| async { list().await.map_err(Error::nats) }).await
+        self.retry(|| async { list().await.map_err(Error::nats) }).await
     }
 
     async fn remove<I>(&self, stream: &Stream<I>, filter: &str) -> Result<(), Error> {
         if !self.is_private() {
-            return self.persist(|| async { stream.purge().filter(filter).await.map(drop).map_err(Error::nats) }).await;
+            return self.retry(|| async { stream.purge().filter(filter).await.map(drop).map_err(Error::nats) }).await;
         }
-        let all = self.persist(|| async { stream.get_info().await.map_err(Error::nats) }).await?.state;
+        let all = self.retry(|| async { stream.get_info().await.map_err(Error::nats) }).await?.state;
         if self.subjects(stream, filter).await?.iter().map(|(_, count)| *count as u64).sum::<u64>() == all.messages {
             return self.clear(stream, all.last_sequence).await;
         }
@@ -96,7 +95,7 @@ impl Bus {
             Ok(Some(message.sequence))
         };
         let mut from = 1;
-        while let Some(sequence) = self.persist(|| overwrite_next(from)).await? {
+        while let Some(sequence) = self.retry(|| overwrite_next(from)).await? {
             from = sequence + 1;
         }
         Ok(())
@@ -106,7 +105,7 @@ impl Bus {
     pub(crate) async fn clear<I>(&self, stream: &Stream<I>, last: u64) -> Result<(), Error> {
         // NATS deletes the files after it has answered, and before it answers a second time.
         for _ in 0..2 {
-            self.persist(|| async { stream.purge().sequence(last + 1).await.map_err(Error::nats) }).await?;
+            self.retry(|| async { stream.purge().sequence(last + 1).await.map_err(Error::nats) }).await?;
         }
         Ok(())
     }

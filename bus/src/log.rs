@@ -14,14 +14,14 @@ use async_nats::{
 };
 use bytes::Bytes;
 use futures::{StreamExt, stream};
-use serde::{Serialize, de::DeserializeOwned};
-use tokio::sync::OwnedSemaphorePermit;
-
-use crate::{
-    bus::{Bus, Chunks, Error, record::BLOB_HEADER},
+use muster_proto::{
     event::{Event, Record},
     ids::unique,
 };
+use serde::{Serialize, de::DeserializeOwned};
+use tokio::sync::OwnedSemaphorePermit;
+
+use crate::{Bus, Chunks, Error, record::BLOB_HEADER};
 
 const APPEND_HEADER: &str = "Muster-Append";
 /// Of the patches that one process reads and works on at a time. A larger one goes alone.
@@ -51,7 +51,7 @@ impl Log {
 
     /// The entry after the last one that was read or written.
     pub async fn next<T: DeserializeOwned>(&mut self) -> Result<Option<T>, Error> {
-        let Some(message) = self.bus.persist(|| self.following()).await? else { return Ok(None) };
+        let Some(message) = self.bus.retry(|| self.following()).await? else { return Ok(None) };
         let entry = self.read(&message).await?;
         self.last = message.sequence;
         Ok(Some(entry))
@@ -59,7 +59,7 @@ impl Log {
 
     /// As [`Self::next`], but gives the entry's JSON, and never holds all of a large one.
     pub async fn next_json(&mut self) -> Result<Option<Chunks>, Error> {
-        let Some(message) = self.bus.persist(|| self.following()).await? else { return Ok(None) };
+        let Some(message) = self.bus.retry(|| self.following()).await? else { return Ok(None) };
         let blob = self.bus.blob(Some(&message.headers)).await?;
         self.last = message.sequence;
         Ok(Some(blob.unwrap_or_else(|| stream::iter([Ok(message.payload)]).boxed())))
@@ -134,7 +134,7 @@ impl Log {
     }
 
     async fn newest_message(&self) -> Result<Option<StreamMessage>, Error> {
-        self.bus.persist(|| async { found(self.stream.get_last_raw_message_by_subject(&self.subject).await) }).await
+        self.bus.retry(|| async { found(self.stream.get_last_raw_message_by_subject(&self.subject).await) }).await
     }
 
     fn blob_owner(&self) -> String {
