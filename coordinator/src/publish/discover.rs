@@ -3,14 +3,12 @@
 use std::collections::{BTreeMap, HashSet};
 
 use futures::{StreamExt, TryStreamExt, stream};
+use muster_forge::{Forge, ForgeError, Project, locate};
 use muster_git::Remote;
 use muster_proto::{ids::digest, repo::Repo, status::Reason};
 use regex::{Regex, RegexBuilder};
 
-use super::{
-    forge::{Fault, Forge, Project, locate},
-    outside::Outside,
-};
+use super::outside::Outside;
 use crate::{Settings, policy::check_repo};
 
 const AT_ONCE: usize = 8;
@@ -23,7 +21,7 @@ pub struct Discovery<'a> {
 
 impl Discovery<'_> {
     /// What the query finds now, after what it found for the campaign before (`known`), less its exclusions.
-    pub async fn answer(&mut self, query: &Repo, known: &[Repo]) -> Result<Vec<Repo>, Fault> {
+    pub async fn answer(&mut self, query: &Repo, known: &[Repo]) -> Result<Vec<Repo>, ForgeError> {
         // Without `exclude` and `after`, so that a change to those keeps the list.
         let found_by = Some(digest(&Repo { exclude: Vec::new(), after: Vec::new(), ..query.clone() })[..12].to_owned());
         let (git_ref, path, after) = (query.git_ref.clone(), query.path.clone(), query.after.clone());
@@ -40,7 +38,7 @@ impl Discovery<'_> {
         };
         let settings = self.settings;
         if query.forge.is_none() {
-            check_repo(&found[0], settings).map_err(|invalid| Fault::Lasting(invalid.problem))?;
+            check_repo(&found[0], settings).map_err(|invalid| ForgeError::Permanent(invalid.problem))?;
         }
         self.keep(&mut found, "not under allowed_repos", |repo| check_repo(repo, settings).is_ok());
         if let Some(marker) = &query.marker {
@@ -70,7 +68,7 @@ impl Discovery<'_> {
         }
     }
 
-    async fn projects(&mut self, forge: &Forge, query: &Repo) -> Result<Vec<String>, Fault> {
+    async fn projects(&mut self, forge: &Forge, query: &Repo) -> Result<Vec<String>, ForgeError> {
         let matches = match &query.search {
             Some(search) => Some(forge.search(query, search).await?),
             None => None,
@@ -98,7 +96,7 @@ impl Discovery<'_> {
     }
 
     /// By git, since a forge's listing of a large tree stops short.
-    async fn folders(&mut self, repos: Vec<Repo>, marker: &str) -> Result<Vec<Repo>, Fault> {
+    async fn folders(&mut self, repos: Vec<Repo>, marker: &str) -> Result<Vec<Repo>, ForgeError> {
         let (outside, marker) = (self.outside, &Patterns::for_files(marker)?);
         let listings = each(&repos, |repo| async move {
             let remote = match locate(&outside.config, &repo.url) {
@@ -107,7 +105,7 @@ impl Discovery<'_> {
             };
             let files = match outside.bench()?.files(&remote, repo.git_ref.as_deref()).await {
                 Err(muster_git::Error::Task(failure)) if failure.reason == Reason::RefNotFound => Vec::new(),
-                listed => listed.map_err(|error| Fault::Lasting(format!("{repo}: {error}")))?,
+                listed => listed.map_err(|error| ForgeError::Permanent(format!("{repo}: {error}")))?,
             };
             let marked = files.iter().filter(|file| marker.cover(file));
             Ok(marked.map(|file| file.rsplit_once('/').map(|(folder, _)| folder.to_owned())).collect::<Vec<_>>())
@@ -124,10 +122,10 @@ impl Discovery<'_> {
 }
 
 /// The answer for each item in order, a few at a time.
-pub async fn each<'a, I, T, F: Future<Output = Result<T, Fault>>>(
+pub async fn each<'a, I, T, F: Future<Output = Result<T, ForgeError>>>(
     items: &'a [I],
     ask: impl Fn(&'a I) -> F,
-) -> Result<Vec<T>, Fault> {
+) -> Result<Vec<T>, ForgeError> {
     let asked: Vec<F> = items.iter().map(ask).collect();
     stream::iter(asked).buffered(AT_ONCE).try_collect().await
 }
@@ -138,23 +136,26 @@ struct Patterns(Option<Regex>);
 
 impl Patterns {
     /// Only `**` passes the `#` between a repository and its folder.
-    fn for_repos(patterns: &[String]) -> Result<Self, Fault> {
+    fn for_repos(patterns: &[String]) -> Result<Self, ForgeError> {
         Self::new(patterns, "[^/#]", "[^#]")
     }
 
-    fn for_files(pattern: &str) -> Result<Self, Fault> {
+    fn for_files(pattern: &str) -> Result<Self, ForgeError> {
         Self::new(&[pattern.to_owned()], "[^/]", ".")
     }
 
     /// `in_name` and `leading` match one character: of a name, and of the parts that were left out.
-    fn new(patterns: &[String], in_name: &str, leading: &str) -> Result<Self, Fault> {
+    fn new(patterns: &[String], in_name: &str, leading: &str) -> Result<Self, ForgeError> {
         let translated = |pattern: &String| {
             regex::escape(pattern).replace(r"\*\*", ".*").replace(r"\*", &format!("{in_name}*")).replace(r"\?", in_name)
         };
         let any = patterns.iter().map(translated).collect::<Vec<_>>().join("|");
         let regex = (!any.is_empty())
             .then(|| RegexBuilder::new(&format!("^(?:{leading}*/)?(?:{any})$")).case_insensitive(true).build());
-        regex.transpose().map(Self).map_err(|error| Fault::Lasting(format!("the patterns cannot be used: {error}")))
+        regex
+            .transpose()
+            .map(Self)
+            .map_err(|error| ForgeError::Permanent(format!("the patterns cannot be used: {error}")))
     }
 
     fn cover(&self, path: &str) -> bool {

@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use muster_bus::Bus;
+use muster_forge::{Branches, Forge, ForgeError, Remark, RemotePull, Retries};
 use muster_git::{Bench, Remote};
 use muster_proto::{
     ids::TaskId,
@@ -12,10 +13,9 @@ use muster_proto::{
 use tokio::task::JoinSet;
 
 use super::{
-    forge::{Fault, Forge, Found, Remark, Retries},
     outcome::Report,
     outside::Outside,
-    request::{Clock, Merging, Place, Pushed, Request, Want},
+    request::{Clock, Merging, Pushed, Request, Want},
     upkeep::Findings,
     wording::Proposal,
 };
@@ -87,7 +87,7 @@ async fn work(job: Arc<Job>, outside: Arc<Outside>, coordinator: Handle, bus: Bu
     let mut report = Report::default();
     let errand = Errand { job: &job, outside: &outside, coordinator: &coordinator, bus: &bus };
     let ended = tokio::time::timeout(LONGEST_JOB, Box::pin(errand.run(&mut report))).await;
-    report.fault = ended.unwrap_or_else(|_| Err(Fault::Passing("it took over an hour".into()))).err();
+    report.fault = ended.unwrap_or_else(|_| Err(ForgeError::Transient("it took over an hour".into()))).err();
     if let Some(fault) = &report.fault {
         tracing::info!(campaign = %job.key.0, repo = %job.repo, "a pull request's job failed: {fault}");
     }
@@ -102,14 +102,14 @@ pub struct Errand<'a> {
     pub bus: &'a Bus,
 }
 
-impl From<NotLeading> for Fault {
+impl From<NotLeading> for ForgeError {
     fn from(_: NotLeading) -> Self {
-        Self::Passing("the coordinator lost the lead".into())
+        Self::Transient("the coordinator lost the lead".into())
     }
 }
 
 impl Errand<'_> {
-    async fn run(&self, report: &mut Report) -> Result<(), Fault> {
+    async fn run(&self, report: &mut Report) -> Result<(), ForgeError> {
         match (&self.job.step, &self.job.request.pushed) {
             (Step::Publish(proposal), _) => self.publish(proposal, report).await,
             (step, None) => {
@@ -123,26 +123,26 @@ impl Errand<'_> {
         }
     }
 
-    pub fn forge(&self) -> Result<Arc<Forge>, Fault> {
+    pub fn forge(&self) -> Result<Arc<Forge>, ForgeError> {
         self.outside.forge(&self.job.request.forge)
     }
 
     /// A plain remote is reached with git's own credentials.
-    pub async fn remote(&self, project: &str) -> Result<Remote, Fault> {
+    pub async fn remote(&self, project: &str) -> Result<Remote, ForgeError> {
         if self.job.request.forge.is_empty() {
             return Ok(Remote { url: self.job.repo.url.clone(), credential: None });
         }
         self.forge()?.remote(project).await
     }
 
-    pub async fn confirm(&self) -> Result<(), Fault> {
+    pub async fn confirm(&self) -> Result<(), ForgeError> {
         let job = self.job.clone();
         let wanted = self.coordinator.ask(move |core| core.is_still_wanted(&job)).await?;
-        if wanted { Ok(()) } else { Err(Fault::Passing("it was called off".into())) }
+        if wanted { Ok(()) } else { Err(ForgeError::Transient("it was called off".into())) }
     }
 
     /// By its number if that is known. Otherwise a crash may have lost it.
-    pub async fn find(&self, place: &Place) -> Result<Option<Found>, Fault> {
+    pub async fn find(&self, place: &Branches) -> Result<Option<RemotePull>, ForgeError> {
         match &self.job.request.seen {
             _ if self.job.request.forge.is_empty() => Ok(None),
             Some(seen) => self.forge()?.request(&place.project, seen.number).await.map(Some),
@@ -150,7 +150,7 @@ impl Errand<'_> {
         }
     }
 
-    async fn look(&self, pushed: &Pushed, report: &mut Report) -> Result<Option<Found>, Fault> {
+    async fn look(&self, pushed: &Pushed, report: &mut Report) -> Result<Option<RemotePull>, ForgeError> {
         let Some(before) = &self.job.request.seen else { return Ok(None) };
         let (found, mut seen) = self.forge()?.watch(&pushed.place.project, before.number).await?;
         if pushed.replaced.as_ref() == Some(&seen.head) {
@@ -160,7 +160,7 @@ impl Errand<'_> {
         Ok(Some(found))
     }
 
-    async fn survey(&self, pushed: &Pushed, feedback: bool, report: &mut Report) -> Result<(), Fault> {
+    async fn survey(&self, pushed: &Pushed, feedback: bool, report: &mut Report) -> Result<(), ForgeError> {
         let (found, place, heard) = (self.look(pushed, report).await?, &pushed.place, &self.job.request.heard);
         if report.seen.as_ref().is_some_and(|seen| !seen.is_open()) {
             return Ok(());
@@ -182,11 +182,11 @@ impl Errand<'_> {
         Ok(())
     }
 
-    async fn tip(&self, bench: &Bench<'_>, project: &str, branch: &str) -> Result<Option<String>, Fault> {
+    async fn tip(&self, bench: &Bench<'_>, project: &str, branch: &str) -> Result<Option<String>, ForgeError> {
         Ok(bench.branches(&self.remote(project).await?, &[branch]).await?.tips.remove(branch))
     }
 
-    async fn merge(&self, pushed: &Pushed, how: Merging, report: &mut Report) -> Result<(), Fault> {
+    async fn merge(&self, pushed: &Pushed, how: Merging, report: &mut Report) -> Result<(), ForgeError> {
         let Some(found) = self.look(pushed, report).await? else { return Ok(()) };
         let now = Request { seen: report.seen.clone(), ..self.job.request.clone() };
         if now.is_green(self.job.clock, how.without_checks) {
@@ -199,18 +199,20 @@ impl Errand<'_> {
             forge.merge(project, found.number, &pushed.commit, method).await?;
             report.seen.iter_mut().for_each(|seen| seen.state = PullState::Merged);
             // The merge is done, whether or not the forge now tells of it.
-            let merged = forge.request(project, found.number).await.ok().and_then(|found| found.seen().merged);
+            let merged = forge.request(project, found.number).await.ok().and_then(|found| found.observed().merged);
             report.seen.iter_mut().for_each(|seen| seen.merged = merged.clone());
         }
         let is_merged = report.seen.as_ref().is_some_and(|seen| seen.state == PullState::Merged);
         if is_merged && how.delete_branch { self.delete_branch(pushed).await } else { Ok(()) }
     }
 
-    async fn close(&self, pushed: &Pushed, delete_branch: bool, report: &mut Report) -> Result<(), Fault> {
+    async fn close(&self, pushed: &Pushed, delete_branch: bool, report: &mut Report) -> Result<(), ForgeError> {
         let found = self.find(&pushed.place).await?;
         self.confirm().await?;
-        report.seen = match found.map(|found| found.seen()) {
-            Some(seen) if seen.is_open() => Some(self.forge()?.close(&pushed.place.project, seen.number).await?.seen()),
+        report.seen = match found.map(|found| found.observed()) {
+            Some(seen) if seen.is_open() => {
+                Some(self.forge()?.close(&pushed.place.project, seen.number).await?.observed())
+            }
             other => other,
         };
         if delete_branch {
@@ -222,13 +224,15 @@ impl Errand<'_> {
     }
 
     /// Not if it holds anyone else's commit.
-    async fn delete_branch(&self, Pushed { place, commit, .. }: &Pushed) -> Result<(), Fault> {
+    async fn delete_branch(&self, Pushed { place, commit, .. }: &Pushed) -> Result<(), ForgeError> {
         let bench = self.outside.bench()?;
         match self.tip(&bench, place.head(), &place.branch).await? {
             Some(tip) if tip == *commit => {
                 Ok(bench.push(&self.remote(place.head()).await?, &place.branch, (Some(commit), None), None).await?)
             }
-            Some(_) => Err(Fault::Lasting(format!("{} has someone else's commits, so it was kept", place.branch))),
+            Some(_) => {
+                Err(ForgeError::Permanent(format!("{} has someone else's commits, so it was kept", place.branch)))
+            }
             None => Ok(()),
         }
     }

@@ -5,7 +5,6 @@
 //! there already, so doing one twice does no harm.
 
 mod discover;
-mod forge;
 mod job;
 mod orders;
 mod outcome;

@@ -8,7 +8,6 @@ use muster_proto::{
 };
 
 use super::{
-    forge,
     pause::Until,
     request::{Merging, Request, Want},
     wording::{self, Proposal},
@@ -194,7 +193,7 @@ impl Core {
             Some(request) => request.clone(),
             None => Request { repo: digest(&task.repo.identity()), branch: self.branch_for(key), ..Request::default() },
         };
-        let forge = forge::locate(&self.settings.config, &task.repo.url);
+        let forge = muster_forge::locate(&self.settings.config, &task.repo.url);
         request.forge = forge.map(|(name, _)| name.clone()).unwrap_or_default();
         request.approved_only = approved_only.unwrap_or(request.approved_only);
         let before = self.publishing.requests.get(key).filter(|before| before.repo != request.repo);

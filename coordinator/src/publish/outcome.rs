@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
+use muster_forge::{ForgeError, Mergeable, ObservedState};
 use muster_proto::{pull::Checks, text::shorten};
 
 use super::{
-    forge::Fault,
     job::Job,
     pause::Until,
-    request::{Applied, Mergeable, Pushed, Request, Seen, Want},
+    request::{Applied, Pushed, Request, Want},
     upkeep::Findings,
 };
 use crate::{Mode, core::Core};
@@ -20,12 +20,12 @@ const MOST_ATTEMPTS_SHARED: u32 = 32;
 /// A job fills it in as it goes, so a fault loses nothing that came before it.
 #[derive(Default)]
 pub struct Report {
-    pub seen: Option<Seen>,
+    pub seen: Option<ObservedState>,
     pub applied: Option<Applied>,
     pub findings: Option<Findings>,
     /// Nothing of the task is left to track.
     pub withdrawn: bool,
-    pub fault: Option<Fault>,
+    pub fault: Option<ForgeError>,
 }
 
 impl Core {
@@ -67,7 +67,7 @@ impl Core {
         if flight.writes > 0 {
             self.publishing.paces.or_default(&flight.forge).charge(now, flight.writes);
         }
-        if let Some(Fault::Limited(wait)) = fault {
+        if let Some(ForgeError::Limited(wait)) = fault {
             let pace = self.publishing.paces.or_default(&flight.forge);
             pace.blocked_until = pace.blocked_until.max(Some(now + wait));
             self.publisher.stale.extend((flight.awaited && want.is_none()).then(|| key.clone()));
@@ -76,7 +76,7 @@ impl Core {
         }
         let Some(request) = self.request_of(job) else { return };
         let (is_new, is_current) = (request.applied.is_none(), want.is_some() && request.want == *want);
-        let pauses = is_new && flight.pushes && matches!(fault, Some(Fault::Token(_)));
+        let pauses = is_new && flight.pushes && matches!(fault, Some(ForgeError::Token(_)));
         if let Some(fault) = fault.as_ref().filter(|_| pauses) {
             self.pause_publishing(&key.0, "muster", format!("{fault}."), Until::Publish);
         }
@@ -96,9 +96,9 @@ impl Core {
             request.applied = applied.or(request.applied.take());
             request.setback = None;
             match fault {
-                Some(Fault::Limited(_)) => {}
+                Some(ForgeError::Limited(_)) => {}
                 fault if !is_current || pauses => request.setback = fault.map(|fault| fault.to_string()),
-                Some(Fault::Passing(why)) if request.attempts + 1 < most => {
+                Some(ForgeError::Transient(why)) if request.attempts + 1 < most => {
                     request.not_before = Some(now + Duration::from_secs((1 << request.attempts.min(9)).min(300)));
                     (request.attempts, request.setback) = (request.attempts + 1, Some(why));
                 }

@@ -19,7 +19,11 @@ impl Limits {
     /// A plain git remote has no forge.
     pub fn of(forge: Option<&Forge>) -> Self {
         let limit = |given: fn(&Forge) -> Option<NonZeroU32>, on_github: u32| {
-            forge.and_then(|it| given(it).map(u32::from).or((it.kind == ForgeKind::Github).then_some(on_github)))
+            let usual = match forge?.kind {
+                ForgeKind::Github => Some(on_github),
+                ForgeKind::Gitea | ForgeKind::Gitlab => None,
+            };
+            given(forge?).map(u32::from).or(usual)
         };
         Self {
             per_minute: limit(|it| it.writes_per_minute, 80),

@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
+use muster_forge::{Forge, ForgeError, Grants, Retries, locate};
 use muster_proto::{
-    forge::{ForgeKind, Plan, Planning},
+    forge::{Plan, Planning},
     harness::Mode,
     ids::TaskId,
     repo::Repo,
@@ -12,7 +13,6 @@ use muster_proto::{
 
 use super::{
     discover::{Discovery, each},
-    forge::{Fault, Forge, Grants, Retries, locate},
     outside::Outside,
     push::cannot_push,
 };
@@ -65,24 +65,24 @@ async fn check_access(outside: &Outside, spec: &Spec, plan: &mut Plan) {
     }
 }
 
-async fn check_forge(forge: &Forge, projects: &[String], spec: &Spec, plan: &mut Plan) -> Result<(), Fault> {
+async fn check_forge(forge: &Forge, projects: &[String], spec: &Spec, plan: &mut Plan) -> Result<(), ForgeError> {
     let (grants, name) = (forge.grants().await?, &forge.name);
     plan.notes.push(format!("{name}: {}.", describe(&grants)));
     plan.problems.extend(lacking(name, &grants));
     let right = if forge.config.app.is_some() { "the permission `workflows: write`" } else { "the scope `workflow`" };
-    match grants.workflows {
+    match grants.scopes.workflows {
         Some(false) if mentions_workflows(spec) => {
             plan.problems.push(format!("the campaign mentions workflows, and the token of `{name}` lacks {right}"));
         }
         Some(false) => plan.notes.push(format!("{name}: without {right}, a change to .github/workflows is refused.")),
-        None if forge.config.kind == ForgeKind::Github => plan.notes.push(format!(
+        None => plan.notes.push(format!(
             "{name}: the token also needs to write pull requests, and workflows if the change touches them."
         )),
-        _ => {}
+        Some(true) => {}
     }
     let answers = each(projects, |project| async move {
         match forge.may_push(project).await {
-            Err(Fault::Refused(_, said)) => Ok(Err(said)),
+            Err(ForgeError::Refused(_, said)) => Ok(Err(said)),
             answer => answer.map(Ok),
         }
     });
@@ -109,12 +109,12 @@ fn mentions_workflows(spec: &Spec) -> bool {
 }
 
 fn describe(grants: &Grants) -> String {
-    let untold = if grants.missing.is_none() { ", and does not tell its scopes" } else { "" };
+    let untold = if grants.scopes.missing.is_none() { ", and does not tell its scopes" } else { "" };
     format!("the forge takes the token for {}{untold}", grants.holder)
 }
 
 fn lacking(name: &str, grants: &Grants) -> Option<String> {
-    let missing = grants.missing.as_ref().filter(|missing| !missing.is_empty())?;
+    let missing = grants.scopes.missing.as_ref().filter(|missing| !missing.is_empty())?;
     Some(format!("the token of `{name}` lacks what publishing needs: {}", missing.join(", ")))
 }
 

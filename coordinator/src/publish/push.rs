@@ -1,24 +1,24 @@
 //! Publishes one result: the commit, the push, and then the request.
 
 use jiff::Timestamp;
+use muster_forge::{Branches, ForgeError, ObservedState, PullText, RemotePull, locate};
 use muster_git::{Bench, Draft};
 use muster_proto::ids::RunId;
 
 use super::{
-    forge::{Fault, Found, Text, locate},
     job::Errand,
     outcome::Report,
-    request::{Applied, Place, Pushed, Seen, foreign_commits},
+    request::{Applied, Pushed, foreign_commits},
     wording::{Proposal, TEMPLATES},
 };
 
 impl Errand<'_> {
-    pub async fn publish(&self, proposal: &Proposal, report: &mut Report) -> Result<(), Fault> {
+    pub async fn publish(&self, proposal: &Proposal, report: &mut Report) -> Result<(), ForgeError> {
         proposal.check()?;
         let (bench, request) = (self.outside.bench()?, &self.job.request);
         let (place, tip) = self.place(&bench, proposal).await?;
         let found = if proposal.branch_only && request.seen.is_none() { None } else { self.find(&place).await? };
-        if let Some(seen) = found.as_ref().map(Found::seen).filter(|seen| !seen.is_open()) {
+        if let Some(seen) = found.as_ref().map(RemotePull::observed).filter(|seen| !seen.is_open()) {
             report.seen = Some(seen);
             return Ok(());
         }
@@ -39,12 +39,13 @@ impl Errand<'_> {
             None => wanted.draft,
         };
         let text =
-            match found.as_ref().filter(|_| before.is_none_or(|it| it.wording == wanted.wording)).map(Found::text) {
-                Some(Text { title, body, .. }) => Text { title, body: proposal.renew_evidence(&body), draft },
+            match found.as_ref().filter(|_| before.is_none_or(|it| it.wording == wanted.wording)).map(RemotePull::text)
+            {
+                Some(PullText { title, body, .. }) => PullText { title, body: proposal.renew_evidence(&body), draft },
                 None => {
                     let template = bench.first_file(&proposal.base_commit, &TEMPLATES).await?;
                     let body = proposal.body(template.as_deref().filter(|_| proposal.settings.template));
-                    Text { title: proposal.title(), body, draft }
+                    PullText { title: proposal.title(), body, draft }
                 }
             };
         let (forge, project) = (self.forge()?, &pushed.place.project);
@@ -54,7 +55,7 @@ impl Errand<'_> {
             None => forge.open(&pushed.place, &text).await?,
         };
         // The forge may not have caught up with the push, and has run no check on it yet.
-        let mut seen = Seen { head: pushed.commit.clone(), ..found.seen() };
+        let mut seen = ObservedState { head: pushed.commit.clone(), ..found.observed() };
         if let Some(earlier) = &request.seen {
             seen.review = earlier.review;
             seen.checks = if earlier.head == seen.head { earlier.checks } else { seen.checks };
@@ -68,28 +69,30 @@ impl Errand<'_> {
         Ok(())
     }
 
-    pub(super) async fn patch(&self, proposal: &Proposal, run: &RunId) -> Result<Vec<u8>, Fault> {
-        self.bus.run_log(&proposal.scope, run).patch().await.map_err(|error| Fault::Passing(error.to_string()))
+    pub(super) async fn patch(&self, proposal: &Proposal, run: &RunId) -> Result<Vec<u8>, ForgeError> {
+        self.bus.run_log(&proposal.scope, run).patch().await.map_err(|error| ForgeError::Transient(error.to_string()))
     }
 
     /// Where it goes, and the commit that its branch has now.
-    async fn place(&self, bench: &Bench<'_>, proposal: &Proposal) -> Result<(Place, Option<String>), Fault> {
+    async fn place(&self, bench: &Bench<'_>, proposal: &Proposal) -> Result<(Branches, Option<String>), ForgeError> {
         let (job, branch) = (self.job, &self.job.request.branch);
         let (mut project, mut fork) = (String::new(), None);
         if !job.request.forge.is_empty() {
-            let moved = || Fault::Lasting(format!("{} is no longer on a forge of muster.toml", job.repo));
+            let moved = || ForgeError::Permanent(format!("{} is no longer on a forge of muster.toml", job.repo));
             let (forge, settings) = (self.forge()?, &proposal.settings);
             let upstream = forge.project(locate(&self.outside.config, &job.repo.url).ok_or_else(moved)?.1).await?;
             project = upstream.full_name.clone();
             fork = match &job.request.pushed {
-                _ if upstream.archived == Some(true) => return Err(Fault::Lasting(format!("{project} is archived"))),
+                _ if upstream.archived == Some(true) => {
+                    return Err(ForgeError::Permanent(format!("{project} is archived")));
+                }
                 Some(pushed) => pushed.place.fork.clone(),
                 None if forge.may_push(&project).await? => None,
                 None if settings.fork => {
                     self.confirm().await?;
                     Some(forge.fork(&upstream, settings.fork_owner.as_deref()).await?)
                 }
-                None => return Err(Fault::Lasting(cannot_push(&project))),
+                None => return Err(ForgeError::Permanent(cannot_push(&project))),
             };
         }
         let names: Vec<&str> =
@@ -100,18 +103,22 @@ impl Errand<'_> {
             None => branches.default.clone(),
         };
         if [&base, &branches.default].contains(&&Some(branch.clone())) {
-            return Err(Fault::Lasting(format!("{branch} is a base branch: name another `pull_request.branch`")));
+            return Err(ForgeError::Permanent(format!(
+                "{branch} is a base branch: name another `pull_request.branch`"
+            )));
         }
         if base.is_none() && !proposal.branch_only {
-            return Err(Fault::Lasting("the task's `ref` is not a branch, so there is nothing to merge into".into()));
+            return Err(ForgeError::Permanent(
+                "the task's `ref` is not a branch, so there is nothing to merge into".into(),
+            ));
         }
         if let Some(fork) = &fork {
-            let unready = || Fault::Passing(format!("the fork {fork} is not ready"));
+            let unready = || ForgeError::Transient(format!("the fork {fork} is not ready"));
             let listed = bench.branches(&self.remote(fork).await?, &[branch]).await;
             branches = listed.ok().filter(|branches| branches.default.is_some()).ok_or_else(unready)?;
         }
         Ok((
-            Place { project, fork, branch: branch.clone(), base: base.unwrap_or_default() },
+            Branches { project, fork, branch: branch.clone(), base: base.unwrap_or_default() },
             branches.tips.remove(branch),
         ))
     }
@@ -121,16 +128,19 @@ impl Errand<'_> {
         &self,
         bench: &Bench<'_>,
         proposal: &Proposal,
-        place: Place,
+        place: Branches,
         tip: Option<String>,
-    ) -> Result<Pushed, Fault> {
+    ) -> Result<Pushed, ForgeError> {
         let (job, base) = (self.job, &proposal.base_commit);
         let (upstream, head) = (self.remote(&place.project).await?, self.remote(place.head()).await?);
         let mut there = None;
         if let Some(tip) = &tip {
             bench.fetch(&head, Some(&format!("refs/heads/{}", place.branch)), tip).await?;
             there = Some(
-                bench.sealed(tip, &job.task).await?.ok_or_else(|| Fault::Lasting(foreign_commits(&place.branch)))?,
+                bench
+                    .sealed(tip, &job.task)
+                    .await?
+                    .ok_or_else(|| ForgeError::Permanent(foreign_commits(&place.branch)))?,
             );
         }
         bench.fetch(&upstream, job.repo.git_ref.as_deref(), base).await?;

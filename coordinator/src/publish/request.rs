@@ -3,10 +3,11 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use jiff::Timestamp;
+use muster_forge::{Branches, Mergeable, ObservedState};
 use muster_proto::{
     ids::RunId,
     message::Redo,
-    pull::{Checks, Merged, Method, PullState, Reviewed, Wait},
+    pull::{Checks, Method, PullState, Reviewed, Wait},
 };
 use serde::{Deserialize, Serialize};
 
@@ -35,7 +36,7 @@ pub struct Request {
     pub pushed: Option<Pushed>,
     /// What it was last published with.
     pub applied: Option<Applied>,
-    pub seen: Option<Seen>,
+    pub seen: Option<ObservedState>,
     /// The run that upkeep started, whose result is published without a further order.
     pub redo: Option<Redo>,
     /// The last such run that has ended.
@@ -69,25 +70,8 @@ pub struct Merging {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Place {
-    /// `owner/name`. Empty for a plain git remote.
-    pub project: String,
-    pub fork: Option<String>,
-    pub branch: String,
-    /// The branch to merge into. Empty if the task's `ref` is no branch.
-    pub base: String,
-}
-
-impl Place {
-    /// The repository that has the branch.
-    pub fn head(&self) -> &str {
-        self.fork.as_ref().unwrap_or(&self.project)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Pushed {
-    pub place: Place,
+    pub place: Branches,
     pub run: RunId,
     pub base_commit: String,
     pub commit: String,
@@ -109,38 +93,6 @@ pub struct Applied {
     /// The same patch has since passed other checks than its body names.
     #[serde(default)]
     pub has_old_evidence: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Seen {
-    pub number: u64,
-    pub url: Option<String>,
-    pub state: PullState,
-    pub head: String,
-    pub base: String,
-    pub mergeable: Mergeable,
-    pub checks: Checks,
-    pub review: Reviewed,
-    #[serde(default)]
-    pub merged: Option<Merged>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Mergeable {
-    Yes,
-    Unknown,
-    Conflict,
-    /// The forge wants it up to date with its base.
-    Behind,
-    /// By the forge's rules for the base.
-    Blocked,
-}
-
-impl Seen {
-    pub fn is_open(&self) -> bool {
-        matches!(self.state, PullState::Open | PullState::Draft)
-    }
 }
 
 /// The time, and the campaign's `checks_timeout`.
@@ -192,7 +144,7 @@ impl Request {
     }
 
     /// If it is open, and Muster's own.
-    pub fn open(&self) -> Option<(&Pushed, &Seen)> {
+    pub fn open(&self) -> Option<(&Pushed, &ObservedState)> {
         self.pushed.as_ref().zip(self.seen.as_ref().filter(|seen| seen.is_open()))
     }
 

@@ -1,11 +1,12 @@
 //! Stops a push that would undo a change which a reviewer asked for.
 
+use muster_forge::ForgeError;
 use muster_proto::{edits::Edits, ids::RunId, text::headline};
 
-use super::{forge::Fault, job::Errand, wording::Proposal};
+use super::{job::Errand, wording::Proposal};
 
 impl Errand<'_> {
-    pub(super) async fn keep_what_was_asked_for(&self, proposal: &Proposal) -> Result<(), Fault> {
+    pub(super) async fn keep_what_was_asked_for(&self, proposal: &Proposal) -> Result<(), ForgeError> {
         let request = &self.job.request;
         let is_guarded = !proposal.requested.is_empty() && request.may_take_back.as_ref() != Some(&proposal.run);
         let Some(pushed) = request.pushed.as_ref().filter(|it| is_guarded && it.run != proposal.run) else {
@@ -23,7 +24,7 @@ impl Errand<'_> {
             let undone = if may_reword { undone.where_shrunk(&now, &next) } else { undone };
             let lines = undone.beyond(&Edits::default());
             if !lines.is_empty() {
-                return Err(Fault::Lasting(format!(
+                return Err(ForgeError::Permanent(format!(
                     "it was not pushed, since the new patch takes back what a reviewer asked for ({}). \
                      Send it back with `muster review`, or publish with --take-back. The lines:{lines}",
                     headline(&asked.text.replace('\n', " "), 200)

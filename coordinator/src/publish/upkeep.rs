@@ -1,15 +1,13 @@
 //! Decides whether a published patch needs another run.
 
+use muster_forge::{Mergeable, Remark};
 use muster_proto::{
     message::Redo,
     status::Status,
     text::{counted, shorten},
 };
 
-use super::{
-    forge::Remark,
-    request::{Mergeable, Request, foreign_commits},
-};
+use super::request::{Request, foreign_commits};
 use crate::{campaigns::Base, core::Core, state::TaskKey};
 
 const LONGEST_NOTE: usize = 20_000;

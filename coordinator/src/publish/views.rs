@@ -1,12 +1,13 @@
 //! Requests as the API shows them.
 
+use muster_forge::Mergeable;
 use muster_proto::{
     ids::Name,
     pull::{Pull, PullRequest, PullState, Pulls, Wait},
     status::Status,
 };
 
-use super::request::{Applied, Mergeable, Request};
+use super::request::{Applied, Request};
 use crate::{core::Core, state::TaskKey};
 
 const SET_ASIDE: &str =

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
+use muster_forge::{ForgeError, People};
 use muster_proto::{
     ids::{Name, RunId, digest},
     phase::Phase,
@@ -12,7 +13,6 @@ use muster_proto::{
 };
 
 use super::{
-    forge::{self, Fault, People},
     request::Applied,
     text::{cut, fenced, inert, literal, one_line, slug, without_html},
 };
@@ -67,7 +67,7 @@ impl Core {
         let dollars = view.cost_usd_all_runs.map(|usd| format!("{usd}, ")).unwrap_or_default();
         let image_id: String = end.outcome.image_id.chars().take(19).collect();
         Some(Proposal {
-            branch_only: settings.branch_only || forge::locate(&self.settings.config, &task.repo.url).is_none(),
+            branch_only: settings.branch_only || muster_forge::locate(&self.settings.config, &task.repo.url).is_none(),
             settings,
             scope: campaign.scope.clone(),
             run,
@@ -124,16 +124,19 @@ impl Proposal {
     }
 
     /// What only a row's values can have made wrong.
-    pub fn check(&self) -> Result<(), Fault> {
+    pub fn check(&self) -> Result<(), ForgeError> {
         if !is_branch(&self.branch) {
-            return Err(Fault::Lasting(format!("`pull_request.branch` gives {:?}, which is no branch", self.branch)));
+            return Err(ForgeError::Permanent(format!(
+                "`pull_request.branch` gives {:?}, which is no branch",
+                self.branch
+            )));
         }
         if let Some(text) = self.ticket().filter(|text| ticket(text).is_none()) {
-            return Err(Fault::Lasting(format!("`pull_request.closes` gives {text:?}: {TICKET_FORMS}")));
+            return Err(ForgeError::Permanent(format!("`pull_request.closes` gives {text:?}: {TICKET_FORMS}")));
         }
         let People { labels, reviewers, assignees } = self.people();
         match labels.iter().chain(&reviewers).chain(&assignees).find(|name| name.contains(',') || name.len() > 250) {
-            Some(name) => Err(Fault::Lasting(format!("{name:?} is not one label or one account"))),
+            Some(name) => Err(ForgeError::Permanent(format!("{name:?} is not one label or one account"))),
             None => Ok(()),
         }
     }

@@ -1,72 +1,43 @@
-//! GitHub, GitLab and Gitea. Their APIs are alike, so each file does one thing for all three.
+//! GitHub, GitLab and Gitea, behind one [`Forge`].
+//!
+//! `api.rs` has the trait for all that differs between them, and `github.rs`, `gitlab.rs` and `gitea.rs` implement it.
+//! No other file asks which kind of forge it talks to.
 
 mod access;
+mod api;
+mod checks;
 mod client;
-mod feedback;
+mod comments;
+mod error;
+mod gitea;
+mod github;
+mod github_like;
+mod gitlab;
 mod people;
-mod projects;
-mod requests;
+mod project;
+mod pull_request;
+mod reviews;
+mod state;
 mod token;
-mod watch;
 
 use std::time::Duration;
 
 use muster_git::{Credential, Remote};
-use muster_proto::{
-    config::Config,
-    forge::{self, ForgeKind},
-    spec::Invalid,
-    status::Reason,
-};
+use muster_proto::{config::Config, forge, spec::Invalid};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio::sync::{Mutex, OnceCell};
 
 pub use self::{
-    access::Grants,
-    feedback::Remark,
+    access::{Grants, Scopes},
+    comments::Remark,
+    error::ForgeError,
     people::People,
-    projects::Project,
-    requests::{Found, Text},
+    project::Project,
+    pull_request::{PullText, RemotePull},
+    state::{Branches, Mergeable, ObservedState},
 };
 
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum Fault {
-    #[error("the forge's rate limit holds for another {} s", .0.as_secs())]
-    Limited(Duration),
-    /// Nothing will work until the operator mends it.
-    #[error("{0}")]
-    Token(String),
-    /// Worth another attempt.
-    #[error("{0}")]
-    Passing(String),
-    /// With the HTTP status.
-    #[error("{1}")]
-    Refused(u16, String),
-    #[error("{0}")]
-    Lasting(String),
-}
-
-impl From<muster_git::Error> for Fault {
-    fn from(error: muster_git::Error) -> Self {
-        match &error {
-            muster_git::Error::Task(failure) if failure.reason == Reason::FetchFailed => {
-                Self::Passing(error.to_string())
-            }
-            muster_git::Error::Io(_) => Self::Passing(error.to_string()),
-            _ => Self::Lasting(error.to_string()),
-        }
-    }
-}
-
-/// Nothing, in place of a refusal with one of these statuses.
-fn unless<T>(statuses: &[u16], result: Result<T, Fault>) -> Result<Option<T>, Fault> {
-    match result {
-        Err(Fault::Refused(status, _)) if statuses.contains(&status) => Ok(None),
-        other => other.map(Some),
-    }
-}
-
-/// Who waits out a limit or a passing fault.
+/// Who waits out a limit or a transient error.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Retries {
     InTheCall,
@@ -77,7 +48,7 @@ pub enum Retries {
 pub struct Forge {
     pub name: String,
     pub config: forge::Forge,
-    kind: ForgeKind,
+    api: &'static dyn api::Api,
     http: reqwest::Client,
     retries: Retries,
     minted: Mutex<Option<token::Minted>>,
@@ -93,7 +64,7 @@ impl Forge {
         let http = http.connect_timeout(Duration::from_secs(15)).timeout(Duration::from_secs(120)).build();
         Ok(Self {
             name: name.to_owned(),
-            kind: own.kind,
+            api: api::of(own.kind),
             config: own,
             http: http.map_err(|error| Invalid::new("network", error.to_string()))?,
             retries,
@@ -103,25 +74,17 @@ impl Forge {
     }
 
     /// The address is made here, and never taken from an answer, so the token goes to the configured host only.
-    pub async fn remote(&self, project: &str) -> Result<Remote, Fault> {
+    pub async fn remote(&self, project: &str) -> Result<Remote, ForgeError> {
         let credential = Credential { url: self.config.url.clone(), token: self.token().await? };
         Ok(Remote { url: self.config.clone_url(project), credential: Some(credential) })
     }
 
-    /// The API's path for a repository.
-    fn at(&self, project: &str) -> String {
-        match self.kind {
-            ForgeKind::Gitlab => format!("/projects/{}", encoded(project)),
-            _ => format!("/repos/{}", project.split('/').map(encoded).collect::<Vec<_>>().join("/")),
-        }
+    fn pull_path(&self, project: &str, number: u64) -> String {
+        format!("{}/{number}", self.api.pulls_path(project))
     }
 
-    fn at_request(&self, project: &str, number: u64) -> String {
-        format!("{}/{}/{number}", self.at(project), self.requests())
-    }
-
-    fn requests(&self) -> &'static str {
-        if self.kind == ForgeKind::Gitlab { "merge_requests" } else { "pulls" }
+    fn merge_path(&self, project: &str, number: u64) -> String {
+        format!("{}/merge", self.pull_path(project, number))
     }
 }
 

@@ -3,16 +3,13 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use muster_proto::{
-    forge::ForgeKind,
-    text::{headline, with_causes},
-};
+use muster_proto::text::{headline, with_causes};
 use reqwest::{Method, header::HeaderMap};
 use secrecy::{ExposeSecret, SecretString};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Fault, Forge, Retries};
+use crate::{Forge, ForgeError, Retries, error::Result};
 
 const LARGEST_ANSWER: usize = 32 << 20;
 const MOST_PAGES: usize = 10_000;
@@ -36,12 +33,15 @@ impl Answer {
         names.iter().find_map(|name| self.header(name)?.trim().parse().ok())
     }
 
-    pub fn json<T: DeserializeOwned>(&self) -> Result<T, Fault> {
+    pub fn json<T: DeserializeOwned>(&self) -> Result<T> {
         serde_json::from_slice(&self.body).map_err(|error| self.unreadable(error))
     }
 
-    fn unreadable(&self, error: serde_json::Error) -> Fault {
-        Fault::Lasting(format!("{} gave an answer that cannot be read ({error}): check `kind` and `url`", self.call))
+    fn unreadable(&self, error: serde_json::Error) -> ForgeError {
+        ForgeError::Permanent(format!(
+            "{} gave an answer that cannot be read ({error}): check `kind` and `url`",
+            self.call
+        ))
     }
 
     /// The forge's own words.
@@ -73,49 +73,49 @@ impl Answer {
 }
 
 impl Forge {
-    pub(super) async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Fault> {
+    pub(crate) async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
         self.call(Method::GET, path, None).await?.json()
     }
 
-    pub(super) async fn post<T: DeserializeOwned>(&self, path: &str, body: Value) -> Result<T, Fault> {
+    pub(crate) async fn post<T: DeserializeOwned>(&self, path: &str, body: Value) -> Result<T> {
         self.call(Method::POST, path, Some(&body)).await?.json()
     }
 
-    pub(super) async fn call(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Answer, Fault> {
+    pub(crate) async fn call(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Answer> {
         self.call_url(method, &format!("{}{path}", self.config.api()), body).await
     }
 
-    pub(super) async fn call_url(&self, method: Method, url: &str, body: Option<&Value>) -> Result<Answer, Fault> {
+    pub(crate) async fn call_url(&self, method: Method, url: &str, body: Option<&Value>) -> Result<Answer> {
         let patient = self.retries == Retries::InTheCall;
         let (mut attempt, mut renewed) = (0, false);
         loop {
             attempt += 1;
             let wait = match self.send(&method, url, body, &self.token().await?).await {
-                Err(Fault::Token(_)) if !renewed && self.forget_token().await => {
+                Err(ForgeError::Token(_)) if !renewed && self.forget_token().await => {
                     renewed = true;
                     Duration::ZERO
                 }
-                Err(Fault::Limited(wait)) if patient && attempt < 5 && wait <= LONGEST_PATIENCE => wait,
-                Err(Fault::Passing(_)) if patient && attempt < 3 => Duration::from_millis(500 * attempt),
+                Err(ForgeError::Limited(wait)) if patient && attempt < 5 && wait <= LONGEST_PATIENCE => wait,
+                Err(ForgeError::Transient(_)) if patient && attempt < 3 => Duration::from_millis(500 * attempt),
                 ended => return ended,
             };
             tokio::time::sleep(wait).await;
         }
     }
 
-    pub(super) async fn send(
+    pub(crate) async fn send(
         &self,
         method: &Method,
         url: &str,
         body: Option<&Value>,
         token: &SecretString,
-    ) -> Result<Answer, Fault> {
-        let mut url = reqwest::Url::parse(url).map_err(|error| Fault::Lasting(error.to_string()))?;
+    ) -> Result<Answer> {
+        let mut url = reqwest::Url::parse(url).map_err(|error| ForgeError::Permanent(error.to_string()))?;
         let call = format!("{method} {} on the forge `{}`", url.path(), self.name);
         for _ in 0..4 {
             let mut request = self.http.request(method.clone(), url.clone()).bearer_auth(token.expose_secret());
-            if self.kind == ForgeKind::Github {
-                request = request.header("accept", "application/vnd.github+json");
+            if let Some(media_type) = self.api.media_type() {
+                request = request.header("accept", media_type);
             }
             if let Some(body) = body {
                 request = request.json(body);
@@ -129,35 +129,35 @@ impl Forge {
                 _ => return self.judge(answer, token),
             }
         }
-        Err(Fault::Lasting(format!("{call} is redirected in a circle")))
+        Err(ForgeError::Permanent(format!("{call} is redirected in a circle")))
     }
 
-    pub(super) fn judge(&self, answer: Answer, token: &SecretString) -> Result<Answer, Fault> {
+    pub(crate) fn judge(&self, answer: Answer, token: &SecretString) -> Result<Answer> {
         if answer.status / 100 == 2 {
             return Ok(answer);
         }
         let complaint = headline(&answer.complaint().replace(token.expose_secret(), "[token]"), 400);
         let said = format!("{} was answered {} {complaint}", answer.call, answer.status).trim_end().to_owned();
         Err(match (answer.limit(Timestamp::now()), answer.status) {
-            (Some(wait), _) => Fault::Limited(wait),
-            (_, 401) => Fault::Token(format!("{said}. The token is wrong or has expired")),
-            (_, 408 | 500..) => Fault::Passing(said),
+            (Some(wait), _) => ForgeError::Limited(wait),
+            (_, 401) => ForgeError::Token(format!("{said}. The token is wrong or has expired")),
+            (_, 408 | 500..) => ForgeError::Transient(said),
             (_, status @ 300..=399) => {
-                Fault::Refused(status, format!("{said}, a redirect that the token does not follow"))
+                ForgeError::Refused(status, format!("{said}, a redirect that the token does not follow"))
             }
-            (_, status) => Fault::Refused(status, said),
+            (_, status) => ForgeError::Refused(status, said),
         })
     }
 
-    /// Every item, or a fault. If `path` has a query, it ends in `?` or `&`.
-    pub(super) async fn pages<T: DeserializeOwned>(&self, path: &str) -> Result<Vec<T>, Fault> {
+    /// Every item, or an error. If `path` has a query, it ends in `?` or `&`.
+    pub(crate) async fn pages<T: DeserializeOwned>(&self, path: &str) -> Result<Vec<T>> {
         self.pages_at(path, "").await
     }
 
     /// The same, where each answer has its list at this JSON pointer.
-    pub(super) async fn pages_at<T: DeserializeOwned>(&self, path: &str, pointer: &str) -> Result<Vec<T>, Fault> {
+    pub(crate) async fn pages_at<T: DeserializeOwned>(&self, path: &str, pointer: &str) -> Result<Vec<T>> {
         let (path, filter) = path.split_once('?').unwrap_or((path, ""));
-        let size = if self.kind == ForgeKind::Gitea { "limit=50" } else { "per_page=100" };
+        let size = self.api.page_size();
         let (mut items, mut query, mut most) = (Vec::new(), format!("{filter}{size}"), None);
         for page in 1..MOST_PAGES {
             let answer = self.call(Method::GET, &format!("{path}?{query}"), None).await?;
@@ -170,7 +170,10 @@ impl Forge {
 
             let total = answer.number(&["x-total-count", "x-total"]);
             if total.is_some() && total < most {
-                return Err(Fault::Passing(format!("{}: the list shrank while it was read. Try again", answer.call)));
+                return Err(ForgeError::Transient(format!(
+                    "{}: the list shrank while it was read. Try again",
+                    answer.call
+                )));
             }
             most = total;
             // Gitea has no `Link` on some lists, and counts what the token may not see.
@@ -180,28 +183,28 @@ impl Forge {
             if timed_out || (next.is_none() && stated > Some(items.len() as u64)) {
                 let problem =
                     format!("{} is incomplete: it gave {} of {}", answer.call, items.len(), stated.unwrap_or(0));
-                return Err(Fault::Lasting(format!("{problem}. Narrow the search, or select with `only_if`")));
+                return Err(ForgeError::Permanent(format!("{problem}. Narrow the search, or select with `only_if`")));
             }
             let Some(next) = next else { return Ok(items) };
             query = next;
         }
-        Err(Fault::Lasting(format!("{path} on the forge `{}` has pages without end", self.name)))
+        Err(ForgeError::Permanent(format!("{path} on the forge `{}` has pages without end", self.name)))
     }
 }
 
-pub(super) async fn read(mut response: reqwest::Response, call: String) -> Result<Answer, Fault> {
+pub(crate) async fn read(mut response: reqwest::Response, call: String) -> Result<Answer> {
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(|error| unreachable(&call, error))? {
         body.extend(chunk);
         if body.len() > LARGEST_ANSWER {
-            return Err(Fault::Lasting(format!("{call} gave over 32 MiB")));
+            return Err(ForgeError::Permanent(format!("{call} gave over 32 MiB")));
         }
     }
     Ok(Answer { status: response.status().as_u16(), headers: response.headers().clone(), body, call })
 }
 
-pub(super) fn unreachable(call: &str, error: reqwest::Error) -> Fault {
-    Fault::Passing(format!("{call} got no answer: {}", with_causes(&error.without_url())))
+pub(crate) fn unreachable(call: &str, error: reqwest::Error) -> ForgeError {
+    ForgeError::Transient(format!("{call} got no answer: {}", with_causes(&error.without_url())))
 }
 
 #[cfg(test)]

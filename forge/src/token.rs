@@ -12,7 +12,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Fault, Forge};
+use crate::{Forge, ForgeError, error::Result};
 
 /// A push that starts with a token must be able to end with it.
 const MARGIN: Duration = Duration::from_secs(10 * 60);
@@ -26,12 +26,12 @@ pub struct Minted {
     pub permissions: BTreeMap<String, String>,
 }
 
-fn secretly<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<SecretString, D::Error> {
+fn secretly<'de, D: serde::Deserializer<'de>>(deserializer: D) -> std::result::Result<SecretString, D::Error> {
     String::deserialize(deserializer).map(Into::into)
 }
 
 impl Forge {
-    pub(super) async fn token(&self) -> Result<SecretString, Fault> {
+    pub(crate) async fn token(&self) -> Result<SecretString> {
         let Some(app) = &self.config.app else {
             let variable = self.config.token_env.as_ref().or(self.config.read_token_env.as_ref());
             return self.secret(variable.ok_or_else(|| self.unusable("it has no `token_env`"))?);
@@ -45,27 +45,27 @@ impl Forge {
     }
 
     /// Whether there can be another.
-    pub(super) async fn forget_token(&self) -> bool {
+    pub(crate) async fn forget_token(&self) -> bool {
         *self.minted.lock().await = None;
         self.config.app.is_some()
     }
 
-    async fn mint(&self, app: &App) -> Result<Minted, Fault> {
+    async fn mint(&self, app: &App) -> Result<Minted> {
         let wrong = || self.unusable(format!("{} does not hold an RSA private key in PEM form", app.private_key_env));
         let proof = proof(app.id, &self.secret(&app.private_key_env)?, Timestamp::now()).ok_or_else(wrong)?;
         let url = format!("{}/app/installations/{}/access_tokens", self.config.api(), app.installation_id);
         match self.send(&Method::POST, &url, None, &proof).await {
-            Err(Fault::Refused(_, said)) => Err(self.unusable(format!("{said}. Check `app.installation_id`"))),
+            Err(ForgeError::Refused(_, said)) => Err(self.unusable(format!("{said}. Check `app.installation_id`"))),
             answer => answer?.json(),
         }
     }
 
-    fn secret(&self, variable: &str) -> Result<SecretString, Fault> {
+    fn secret(&self, variable: &str) -> Result<SecretString> {
         secret(variable).map_err(|unset| self.unusable(unset))
     }
 
-    fn unusable(&self, why: impl std::fmt::Display) -> Fault {
-        Fault::Token(format!("the forge `{}` cannot be used: {why}", self.name))
+    fn unusable(&self, why: impl std::fmt::Display) -> ForgeError {
+        ForgeError::Token(format!("the forge `{}` cannot be used: {why}", self.name))
     }
 }
 
