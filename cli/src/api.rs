@@ -12,7 +12,7 @@ use anyhow::{Context, Result, bail};
 use muster_proto::{
     api::{self, Affected, Campaign, Page, Problem, Task, TaskQuery, WhichRun},
     event::Record,
-    ids::{Name, RunId, unique},
+    ids::{CampaignName, RunId, unique},
     message::Worker,
     spec::Invalid,
 };
@@ -63,13 +63,13 @@ impl Api {
         (&self.servers[self.current.load(Relaxed) % self.servers.len()], &self.token)
     }
 
-    pub fn page(&self, campaign: Option<&Name>) -> String {
+    pub fn page(&self, campaign: Option<&CampaignName>) -> String {
         let path = campaign.map(|name| format!("campaigns/{name}")).unwrap_or_default();
         format!("{}/{path}", self.address().0)
     }
 
     /// Only a private coordinator's token goes into a link, and in the part that no browser sends.
-    pub fn page_that_signs_in(&self, campaign: Option<&Name>) -> String {
+    pub fn page_that_signs_in(&self, campaign: Option<&CampaignName>) -> String {
         let page = self.page(campaign);
         if self.is_local { format!("{page}#token={}", self.token.expose_secret()) } else { page }
     }
@@ -159,16 +159,16 @@ impl Api {
         )?)
     }
 
-    pub async fn delete(&self, name: &Name) -> Result<Affected> {
+    pub async fn delete(&self, name: &CampaignName) -> Result<Affected> {
         let path = format!("/v1/campaigns/{name}");
         Ok(serde_json::from_slice(&self.send(Method::DELETE, &path, |request| request).await?)?)
     }
 
-    pub async fn pause(&self, name: &Name) -> Result<Campaign> {
+    pub async fn pause(&self, name: &CampaignName) -> Result<Campaign> {
         self.post(&format!("/v1/campaigns/{name}/pause"), &()).await
     }
 
-    pub async fn resume(&self, name: &Name) -> Result<Campaign> {
+    pub async fn resume(&self, name: &CampaignName) -> Result<Campaign> {
         self.post(&format!("/v1/campaigns/{name}/resume"), &()).await
     }
 
@@ -176,15 +176,15 @@ impl Api {
         self.get("/v1/workers", &()).await
     }
 
-    pub async fn campaign(&self, name: &Name) -> Result<Campaign> {
+    pub async fn campaign(&self, name: &CampaignName) -> Result<Campaign> {
         self.get(&format!("/v1/campaigns/{name}"), &()).await
     }
 
-    pub async fn tasks(&self, name: &Name) -> Result<Vec<Task>> {
+    pub async fn tasks(&self, name: &CampaignName) -> Result<Vec<Task>> {
         self.all("/v1/tasks", Some(name.clone())).await
     }
 
-    pub async fn all<T: DeserializeOwned>(&self, path: &str, campaign: Option<Name>) -> Result<Vec<T>> {
+    pub async fn all<T: DeserializeOwned>(&self, path: &str, campaign: Option<CampaignName>) -> Result<Vec<T>> {
         let (mut all, mut query) = (Vec::new(), TaskQuery { campaign, limit: Some(1000), ..TaskQuery::default() });
         loop {
             let page: Page<T> = self.get(path, &query).await?;
@@ -221,7 +221,7 @@ impl Api {
         self.artifact(task, None, api::PATCH).await
     }
 
-    pub async fn report(&self, name: &Name) -> Result<Vec<u8>> {
+    pub async fn report(&self, name: &CampaignName) -> Result<Vec<u8>> {
         self.send(Method::GET, &format!("/v1/campaigns/{name}/report.html"), |request| request).await
     }
 

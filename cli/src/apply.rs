@@ -10,13 +10,13 @@ use std::{
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 use muster_git::{Applied, apply_to_checkout};
-use muster_proto::{api::Task, ids::Name, status::Status};
+use muster_proto::{api::Task, ids::CampaignName, status::Status};
 use serde_json::json;
 use tokio::sync::Mutex;
 
 use crate::{Exit, args::Global, inspect::named_or_successful, output, session};
 
-pub async fn apply(global: &Global, name: Name, names: Vec<String>, to: Option<PathBuf>) -> Result<Exit> {
+pub async fn apply(global: &Global, name: CampaignName, names: Vec<String>, to: Option<PathBuf>) -> Result<Exit> {
     session::connect(global, async |api| {
         let all = api.tasks(&name).await?;
         let (rejected, tasks): (Vec<_>, Vec<_>) =

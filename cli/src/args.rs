@@ -5,7 +5,7 @@ use std::{num::NonZeroU16, path::PathBuf};
 use clap::{Args, Parser, Subcommand};
 use muster_proto::{
     api::Selection,
-    ids::{Name, RunId},
+    ids::{CampaignName, RunId},
     status::{Reason, Status},
 };
 
@@ -56,10 +56,10 @@ pub enum Command {
     /// Run a campaign, or go on where it stopped
     Run(Run),
     /// List campaigns and workers, or one campaign's tasks
-    Status { campaign: Option<Name> },
+    Status { campaign: Option<CampaignName> },
     /// Show a run's timeline
     Show {
-        campaign: Name,
+        campaign: CampaignName,
         /// A repository, a task id or a run id. Needless if there is only one task
         task: Option<String>,
         /// An earlier run of the task
@@ -70,10 +70,10 @@ pub enum Command {
         full: bool,
     },
     /// Print patches: of the tasks named, or of all that succeeded
-    Diff { campaign: Name, tasks: Vec<String> },
+    Diff { campaign: CampaignName, tasks: Vec<String> },
     /// Apply the patches that succeeded to local checkouts, unless that would overwrite local changes
     Apply {
-        campaign: Name,
+        campaign: CampaignName,
         tasks: Vec<String>,
         /// A folder of clones, each named as its repository is
         #[arg(long, value_name = "DIR")]
@@ -81,14 +81,14 @@ pub enum Command {
     },
     /// Write the results folder, and run nothing
     Export {
-        campaign: Name,
+        campaign: CampaignName,
         /// [default: muster-out/CAMPAIGN]
         #[arg(long, value_name = "DIR")]
         out: Option<PathBuf>,
     },
     /// Start ended tasks again: those chosen, or all that failed or timed out
     Retry {
-        campaign: Name,
+        campaign: CampaignName,
         #[command(flatten)]
         which: Which,
         /// Fetch each ref again, in place of the commit that the task first had
@@ -108,7 +108,7 @@ pub enum Command {
     },
     /// Let tasks that wait for a person go on: those named, or all. If there are none, start the next wave
     Approve {
-        campaign: Name,
+        campaign: CampaignName,
         tasks: Vec<String>,
         /// Say no
         #[arg(long)]
@@ -120,27 +120,27 @@ pub enum Command {
         watch: Watch,
     },
     /// List the recipes that a campaign has learned, or print one
-    Recipes { campaign: Name, number: Option<u32> },
+    Recipes { campaign: CampaignName, number: Option<u32> },
     /// Run variants of a campaign on one random sample, and compare their success, tokens and time
     Compare(Compare),
     /// Run a campaign's recorded replies against real sandboxes, and show where the outcome differs
     Replay(Replay),
     /// End unfinished tasks: those chosen, or all
     Cancel {
-        campaign: Name,
+        campaign: CampaignName,
         #[command(flatten)]
         which: Which,
     },
     /// Stop a campaign at its checkpoints
-    Pause { campaign: Name },
+    Pause { campaign: CampaignName },
     /// Let a paused campaign go on
     Resume {
-        campaign: Name,
+        campaign: CampaignName,
         #[command(flatten)]
         watch: Watch,
     },
     /// Delete a campaign that is not running, with its results and its record of spending
-    Delete { campaign: Name },
+    Delete { campaign: CampaignName },
     #[command(flatten)]
     Reviewing(crate::reviewing::Command),
     #[command(flatten)]
@@ -206,7 +206,7 @@ pub struct Compare {
 
 #[derive(Args)]
 pub struct Replay {
-    pub campaign: Name,
+    pub campaign: CampaignName,
     /// Repositories
     pub tasks: Vec<String>,
     /// The results folder with the recording [default: muster-out/CAMPAIGN]

@@ -5,7 +5,7 @@ use std::num::NonZeroU64;
 use anyhow::{Result, ensure};
 use muster_proto::{
     api::Task,
-    ids::Name,
+    ids::CampaignName,
     spec::Budget,
     statistics::{Interval, mean},
     units::Usd,
@@ -27,7 +27,7 @@ use crate::{
 #[derive(Serialize)]
 struct Variant {
     variant: String,
-    campaign: Name,
+    campaign: CampaignName,
     success_rate: Interval,
     tokens_a_task: Option<Interval>,
     seconds_a_task: Option<Interval>,

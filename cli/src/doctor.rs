@@ -15,8 +15,8 @@ use muster_proto::{
     network::Network,
     repo::{Entry, Repo},
     spec::Spec,
+    task_spec::Layers,
     text::counted,
-    work::Layers,
 };
 use muster_worker::{Engine, Gateway, model::Client};
 use percent_encoding::percent_decode_str;

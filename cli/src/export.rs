@@ -13,7 +13,7 @@ use muster_proto::{
     api::{Campaign, EVENTS, PATCH, Task},
     event::{Event, Record},
     harness::Mode,
-    ids::Name,
+    ids::CampaignName,
     spec::Spec,
 };
 use serde_json::{Value, json};
@@ -32,7 +32,7 @@ pub struct Results {
 }
 
 impl Results {
-    pub fn open(folder: Option<PathBuf>, name: &Name) -> Result<Self> {
+    pub fn open(folder: Option<PathBuf>, name: &CampaignName) -> Result<Self> {
         let folder = folder.unwrap_or_else(|| usual_folder(name));
         if let Ok(bytes) = fs::read(folder.join("summary.json"))
             && serde_json::from_slice::<Value>(&bytes).unwrap_or_default()["campaign"]["name"] != name.as_str()
@@ -93,7 +93,7 @@ impl Results {
     }
 
     /// Only Muster's own files of this campaign's earlier runs. The store still has those.
-    fn remove_earlier_runs(&self, name: &Name, tasks: &[Task]) -> Result<()> {
+    fn remove_earlier_runs(&self, name: &CampaignName, tasks: &[Task]) -> Result<()> {
         let current: HashSet<PathBuf> = tasks.iter().filter_map(run_folder).map(|it| self.folder.join(it)).collect();
         let folders = fs::read_dir(self.folder.join("runs"))?.flatten().map(|entry| entry.path());
         for folder in folders.filter(|folder| !current.contains(folder)) {
@@ -127,7 +127,7 @@ impl Results {
     }
 }
 
-pub fn usual_folder(name: &Name) -> PathBuf {
+pub fn usual_folder(name: &CampaignName) -> PathBuf {
     Path::new("muster-out").join(name.as_str())
 }
 

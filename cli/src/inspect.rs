@@ -4,7 +4,7 @@ use anyhow::{Result, bail, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use muster_proto::{
     api::{Campaign, Task},
-    ids::{Name, RunId},
+    ids::{CampaignName, RunId},
     message::Worker,
     status::Status,
     text::printable,
@@ -20,7 +20,7 @@ use crate::{
     progress, publishing, run, session, timeline,
 };
 
-pub async fn status(global: &Global, name: Option<Name>) -> Result<Exit> {
+pub async fn status(global: &Global, name: Option<CampaignName>) -> Result<Exit> {
     session::connect(global, async |api| {
         let workers = api.workers().await?;
         let Some(name) = &name else { return overview(global, api, &workers).await };
@@ -88,7 +88,13 @@ fn list_workers(workers: &[Worker]) {
     }
 }
 
-pub async fn show(global: &Global, name: Name, task: Option<String>, run: Option<RunId>, full: bool) -> Result<Exit> {
+pub async fn show(
+    global: &Global,
+    name: CampaignName,
+    task: Option<String>,
+    run: Option<RunId>,
+    full: bool,
+) -> Result<Exit> {
     session::connect(global, async |api| {
         let all = api.tasks(&name).await?;
         let chosen = if task.is_some() { named(&all, task.as_slice())? } else { all.iter().collect() };
@@ -107,7 +113,7 @@ pub async fn show(global: &Global, name: Name, task: Option<String>, run: Option
     .await
 }
 
-pub async fn diff(global: &Global, name: Name, names: Vec<String>) -> Result<Exit> {
+pub async fn diff(global: &Global, name: CampaignName, names: Vec<String>) -> Result<Exit> {
     session::connect(global, async |api| {
         let all = api.tasks(&name).await?;
         let mut entries = Vec::new();

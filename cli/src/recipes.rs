@@ -5,7 +5,7 @@ use std::{fs, os::unix::fs::PermissionsExt, path::Path};
 use anyhow::{Context, Result, ensure};
 use muster_proto::{
     api::{Campaign, EVENTS},
-    ids::Name,
+    ids::CampaignName,
     learn::{Learning, RecipeState, RecipeView, Written},
     text::{headline, printable},
 };
@@ -20,7 +20,7 @@ use crate::{
 
 const RUN_ALL: &str = include_str!("../templates/run-recipes.sh");
 
-pub async fn recipes(global: &Global, name: Name, number: Option<u32>) -> Result<Exit> {
+pub async fn recipes(global: &Global, name: CampaignName, number: Option<u32>) -> Result<Exit> {
     session::connect(global, async |api| {
         let learning =
             api.campaign(&name).await?.learning.with_context(|| format!("`{name}` does not have `learn: true`"))?;
@@ -46,7 +46,7 @@ fn why_unwritten(learning: &Learning, number: u32) -> String {
     }
 }
 
-async fn written(api: &Api, name: &Name, number: u32) -> Result<Written> {
+async fn written(api: &Api, name: &CampaignName, number: u32) -> Result<Written> {
     api.get(&format!("/v1/campaigns/{name}/recipes/{number}"), &()).await
 }
 

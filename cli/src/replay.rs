@@ -10,7 +10,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use muster_proto::{
     api::{EVENTS, PATCH, Submitted},
     event::{Event, Reply},
-    ids::{Name, RunId},
+    ids::{CampaignName, RunId},
     learn::MadeBy,
     repo::{Entry, Repo},
     spec::Spec,
@@ -77,7 +77,7 @@ pub async fn replay(
             .collect(),
     };
     ensure!(!repos.is_empty(), "{} holds no run to replay", from.display());
-    let name: Name = format!("{:.57}-replay", campaign).parse().map_err(anyhow::Error::msg)?;
+    let name: CampaignName = format!("{:.57}-replay", campaign).parse().map_err(anyhow::Error::msg)?;
     spec.repos = repos.iter().map(|(repo, _)| Entry(Repo { after: Vec::new(), ..repo.clone() })).collect();
     spec.recordings = Some(repos.iter().map(|(repo, run)| (repo.to_string(), run.replies.clone())).collect());
     spec.make_trial();

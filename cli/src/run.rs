@@ -10,7 +10,7 @@ use muster_coordinator::{Mode, Settings, admit};
 use muster_proto::{
     api::{Affected, Campaign, Events, Following, State, Submitted, Task},
     config::Config,
-    ids::{Name, unique},
+    ids::{CampaignName, unique},
     message::Worker,
     spec::Spec,
     status::Cause,
@@ -85,7 +85,7 @@ pub async fn session_for_spec(global: &Global, spec: &Spec, source: &Source) -> 
 }
 
 /// `verb` is "retry" or "approve".
-pub async fn act(global: &Global, name: Name, verb: &str, body: impl Serialize, watch: Watch) -> Result<Exit> {
+pub async fn act(global: &Global, name: CampaignName, verb: &str, body: impl Serialize, watch: Watch) -> Result<Exit> {
     let (key, done) = (unique(), std::cell::Cell::new(false));
     let start = async |api: &Api| {
         // After a change of host it is not done a second time, to tasks that have since failed or blocked again.
@@ -102,13 +102,13 @@ pub async fn act(global: &Global, name: Name, verb: &str, body: impl Serialize, 
     go_on(global, &name, &watch, start).await
 }
 
-pub async fn resume(global: &Global, name: Name, watch: Watch) -> Result<Exit> {
+pub async fn resume(global: &Global, name: CampaignName, watch: Watch) -> Result<Exit> {
     go_on(global, &name, &watch, async |api| api.resume(&name).await.map(Asked::from)).await
 }
 
 async fn go_on(
     global: &Global,
-    name: &Name,
+    name: &CampaignName,
     watch: &Watch,
     start: impl AsyncFn(&Api) -> Result<Asked>,
 ) -> Result<Exit> {
@@ -117,7 +117,7 @@ async fn go_on(
     Ok(start_and_follow(global, &session, name, watch, start, finish).await?.unwrap_or(Exit::Good))
 }
 
-pub async fn export(global: &Global, name: Name, out: Option<PathBuf>) -> Result<Exit> {
+pub async fn export(global: &Global, name: CampaignName, out: Option<PathBuf>) -> Result<Exit> {
     session::connect(global, async |api| {
         // A mistyped name gets no folder.
         api.campaign(&name).await?;
@@ -128,7 +128,7 @@ pub async fn export(global: &Global, name: Name, out: Option<PathBuf>) -> Result
 }
 
 /// In local mode, the config has the models that the campaign was started with.
-pub async fn session_for_campaign(global: &Global, name: &Name) -> Result<Session> {
+pub async fn session_for_campaign(global: &Global, name: &CampaignName) -> Result<Session> {
     let session = Session::existing(global)?;
     if let Session::Remote(_) = session {
         return Ok(session);
@@ -182,7 +182,7 @@ fn introduce(
 pub async fn start_and_follow<T>(
     global: &Global,
     session: &Session,
-    name: &Name,
+    name: &CampaignName,
     watch: &Watch,
     start: impl AsyncFn(&Api) -> Result<Asked>,
     finish: impl Fn(&Results, Summary) -> Result<T>,
@@ -207,7 +207,13 @@ pub async fn start_and_follow<T>(
     session.run(Some(watch.pools), command).await.map(Some)
 }
 
-async fn follow(api: &Api, name: &Name, asked: &Asked, results: &Results, stop: &CancellationToken) -> Result<()> {
+async fn follow(
+    api: &Api,
+    name: &CampaignName,
+    asked: &Asked,
+    results: &Results,
+    stop: &CancellationToken,
+) -> Result<()> {
     let (mut progress, mut sound_at) = (Progress::new(), Instant::now());
     let (mut from, mut stopping) = (Following { after: 0, wait_ms: 0 }, false);
     let path = format!("/v1/campaigns/{name}/events");
@@ -248,7 +254,7 @@ pub struct Summary {
     json: serde_json::Value,
 }
 
-async fn conclude(api: &Api, name: &Name, results: &Results, asked: Option<&Asked>) -> Result<Summary> {
+async fn conclude(api: &Api, name: &CampaignName, results: &Results, asked: Option<&Asked>) -> Result<Summary> {
     let (tasks, campaign) = (api.tasks(name).await?, api.campaign(name).await?);
     asked.map_or(Ok(()), |asked| asked.check(&campaign, &tasks))?;
     recipes::export(api, &campaign, results.folder()).await?;

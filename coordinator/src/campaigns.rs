@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use jiff::Timestamp;
 use muster_proto::{
     api::Submitted,
-    ids::{Name, TaskId, unique},
+    ids::{CampaignName, TaskId, unique},
     message::Redo,
     repo::Repo,
 };
@@ -36,7 +36,13 @@ pub enum Base {
 
 impl Core {
     /// Makes or updates a campaign, and lets it run. The same spec again changes nothing.
-    pub fn submit(&mut self, name: &Name, mut spec: Admitted, others: Others, by: &str) -> Result<Submitted, Refusal> {
+    pub fn submit(
+        &mut self,
+        name: &CampaignName,
+        mut spec: Admitted,
+        others: Others,
+        by: &str,
+    ) -> Result<Submitted, Refusal> {
         let old = self.state.campaigns.get(name);
         let new_work = old.is_none_or(|old| old.fingerprint != spec.fingerprint);
         let new_budget = old.is_none_or(|old| old.budget != spec.budget);
@@ -123,7 +129,7 @@ impl Core {
         })
     }
 
-    fn store_campaign(&mut self, name: &Name, spec: &Admitted, others: Others) {
+    fn store_campaign(&mut self, name: &CampaignName, spec: &Admitted, others: Others) {
         let (old, before) = (
             self.state.campaigns.get(name).cloned(),
             self.fingerprints.insert(name.clone(), spec.fingerprints.clone()),
@@ -142,7 +148,7 @@ impl Core {
         }
     }
 
-    fn key_for(&mut self, name: &Name, id: &TaskId, repo: &Repo) -> TaskKey {
+    fn key_for(&mut self, name: &CampaignName, id: &TaskId, repo: &Repo) -> TaskKey {
         if let Some(key) = self.keys.get(id) {
             return key.clone();
         }

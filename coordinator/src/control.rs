@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use muster_proto::{
     api::{self, Act, Approval, Selection},
-    ids::Name,
+    ids::CampaignName,
     learn::Made,
     message::{Outcome, Verdict},
     spec::Invalid,
@@ -22,7 +22,7 @@ use crate::{
 const LONGEST_HISTORY: usize = 1000;
 
 impl Core {
-    pub fn pause_by(&mut self, name: &Name, by: &str) -> Result<(), Refusal> {
+    pub fn pause_by(&mut self, name: &CampaignName, by: &str) -> Result<(), Refusal> {
         if self.campaign(name)?.pause.as_ref().is_none_or(|pause| pause.cause == Cause::DailyCap) {
             self.pause(name, Pause::new(Cause::Requested, "It was stopped. Run it again, or resume it, to go on."));
             self.record(name, by, "paused".into());
@@ -31,7 +31,7 @@ impl Core {
     }
 
     /// The first cause stands until the campaign is resumed, unless it is one that would lift by itself.
-    pub fn pause(&mut self, name: &Name, pause: Pause) {
+    pub fn pause(&mut self, name: &CampaignName, pause: Pause) {
         let gives_way = |old: &Pause| old.cause == Cause::DailyCap && pause.cause != Cause::DailyCap;
         let Some(campaign) =
             self.state.campaigns.get_mut(name).filter(|campaign| campaign.pause.as_ref().is_none_or(gives_way))
@@ -45,7 +45,7 @@ impl Core {
         self.announce_campaign("campaign.paused", name);
     }
 
-    pub fn resume(&mut self, name: &Name, by: &str) -> Result<(), Refusal> {
+    pub fn resume(&mut self, name: &CampaignName, by: &str) -> Result<(), Refusal> {
         let Some(cause) = self.campaign(name)?.pause.as_ref().map(|pause| pause.cause) else { return Ok(()) };
         if let Some(campaign) = self.state.campaigns.get_mut(name) {
             campaign.pause = None;
@@ -54,14 +54,14 @@ impl Core {
                 campaign.rollout.judged_from = self.now.wall;
             }
         }
-        self.gates.values_mut().for_each(|gate| gate.renew_patience());
+        self.limiters.values_mut().for_each(|limiter| limiter.renew_patience());
         self.record(name, by, "resumed".into());
         self.reschedule = true;
         Ok(())
     }
 
     /// Lifts a pause unless that would also start tasks that nobody has asked for now, or trust a price that proved wrong.
-    pub fn resume_for_redoing(&mut self, name: &Name, by: &str) -> Result<(), Refusal> {
+    pub fn resume_for_redoing(&mut self, name: &CampaignName, by: &str) -> Result<(), Refusal> {
         let holds_others = |(_, task): (_, &Task)| task.redo.is_none() && self.status(name, task) == Status::Pending;
         let overbilled = self.campaign(name)?.pause.as_ref().is_some_and(|pause| pause.cause == Cause::Overbilled);
         if overbilled || self.state.tasks_of(name).any(holds_others) { Ok(()) } else { self.resume(name, by) }
@@ -76,7 +76,7 @@ impl Core {
         }
     }
 
-    pub fn cancel(&mut self, name: &Name, which: &Selection, by: &str) -> Result<usize, Refusal> {
+    pub fn cancel(&mut self, name: &CampaignName, which: &Selection, by: &str) -> Result<usize, Refusal> {
         let keys = self.select(name, which, |status| !status.is_end())?;
         for key in &keys {
             let failure = Some(Failure::new(Reason::Cancelled, format!("cancelled by {by}")));
@@ -92,7 +92,7 @@ impl Core {
     }
 
     /// With an empty selection, retries what failed or timed out.
-    pub fn retry(&mut self, name: &Name, which: &Selection, by: &str) -> Result<usize, Refusal> {
+    pub fn retry(&mut self, name: &CampaignName, which: &Selection, by: &str) -> Result<usize, Refusal> {
         let chosen = !(which.tasks.is_empty() && which.statuses.is_empty() && which.reasons.is_empty());
         let keys = self.select(name, which, |status| {
             matches!(status, Status::Failed | Status::Timeout)
@@ -144,7 +144,7 @@ impl Core {
         });
     }
 
-    fn add_hint(&mut self, name: &Name, hint: &str) -> Result<(), Invalid> {
+    fn add_hint(&mut self, name: &CampaignName, hint: &str) -> Result<(), Invalid> {
         let Some(campaign) = self.state.campaigns.get_mut(name) else { return Ok(()) };
         Invalid::unless(
             !campaign.models.is_empty(),
@@ -161,7 +161,7 @@ impl Core {
     /// Lets tasks that wait for a person go on, or if there are none, the next wave.
     pub fn approve(
         &mut self,
-        name: &Name,
+        name: &CampaignName,
         Approval { tasks, refuse, answer }: Approval,
         by: &str,
     ) -> Result<usize, Refusal> {
@@ -204,7 +204,7 @@ impl Core {
 
     pub fn select(
         &self,
-        name: &Name,
+        name: &CampaignName,
         which: &Selection,
         eligible: impl Fn(Status) -> bool,
     ) -> Result<Vec<TaskKey>, Refusal> {
@@ -223,7 +223,7 @@ impl Core {
 
     /// Each of `names` must be the id or the repository of one of `tasks`.
     pub fn places_named<'a>(
-        campaign: &Name,
+        campaign: &CampaignName,
         tasks: impl Iterator<Item = (&'a TaskKey, &'a Task)>,
         names: &[String],
     ) -> Result<HashSet<u32>, Refusal> {
@@ -254,7 +254,7 @@ impl Core {
     }
 
     /// Deletes a campaign that is not running, with its results and its account.
-    pub fn delete(&mut self, name: &Name) -> Result<(), Refusal> {
+    pub fn delete(&mut self, name: &CampaignName) -> Result<(), Refusal> {
         if matches!(self.campaign_view(name)?.state, api::State::Running | api::State::Pausing) {
             return Err(Refusal::Conflict(format!("`{name}` is running: pause or cancel it first")));
         }
@@ -315,11 +315,11 @@ impl Core {
     }
 
     /// Returns true if a task is blocked on a question, or a pull request is open or on its way.
-    fn waits_for_people(&self, name: &Name) -> bool {
+    fn waits_for_people(&self, name: &CampaignName) -> bool {
         self.state.runs_of(name).any(|(_, run)| run.block.is_some()) || self.has_live_requests(name)
     }
 
-    pub fn record(&mut self, name: &Name, by: &str, what: String) {
+    pub fn record(&mut self, name: &CampaignName, by: &str, what: String) {
         tracing::info!(campaign = %name, by, "{what}");
         let Some(campaign) = self.state.campaigns.get_mut(name) else { return };
         if campaign.history.len() >= LONGEST_HISTORY {

@@ -1,4 +1,4 @@
-//! The coordinator's whole state, and the door through which requests and time reach it.
+//! The coordinator's whole state, and the entry points for requests and time.
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
@@ -9,22 +9,22 @@ use std::{
 use jiff::Timestamp;
 use muster_proto::{
     config::Config,
-    ids::{Name, RunId, TaskId},
+    ids::{CampaignName, RunId, TaskId},
     message::{Ask, Claim, Finish, GetWork, Heartbeat, Leave, Pin, Queued, Request, Settle, Worker},
     spec::Invalid,
-    work::Work,
+    task_spec::TaskSpec,
 };
 
 use crate::{
     fingerprint::Fingerprints,
-    gate::Gate,
     learn::Learning,
     ledger::{Caps, Ledger},
     permits::Waiter,
     publish::{self, Publishing},
+    rate_limiter::RateLimiter,
     review::Reviews,
+    round_robin::RoundRobin,
     state::{Batch, Campaign, State, Stored, Task, TaskKey},
-    turns::Turns,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -70,19 +70,19 @@ pub enum Body {
     Work {
         scope: String,
         fingerprint: String,
-        work: Arc<Work>,
+        work: Arc<TaskSpec>,
     },
 }
 
 /// What is known of a run that is queued or held. It is not stored: workers say it again each second.
-pub struct Sighting {
+pub struct Liveness {
     pub at: Duration,
     /// When this coordinator first knew of the run in its present place.
     pub since: Duration,
     pub verifying: bool,
 }
 
-impl Sighting {
+impl Liveness {
     pub fn new(now: Duration) -> Self {
         Self { at: now, since: now, verifying: false }
     }
@@ -98,18 +98,18 @@ pub struct Core {
     pub reviews: Reviews,
     pub learning: Learning,
     pub keys: HashMap<TaskId, TaskKey>,
-    pub fingerprints: HashMap<Name, Arc<Fingerprints>>,
+    pub fingerprints: HashMap<CampaignName, Arc<Fingerprints>>,
     pub workers: BTreeMap<String, (Worker, Duration)>,
-    pub sightings: HashMap<RunId, Sighting>,
-    pub gates: HashMap<String, Gate>,
+    pub sightings: HashMap<RunId, Liveness>,
+    pub limiters: HashMap<String, RateLimiter>,
     pub waiters: Vec<Waiter>,
-    pub permit_turns: Turns,
-    pub slot_turns: Turns,
+    pub permit_turns: RoundRobin,
+    pub slot_turns: RoundRobin,
     pub revision: u64,
     /// Something happened that may let a task start.
     pub reschedule: bool,
     /// Campaigns that the scheduler need not look at until one of their tasks changes.
-    pub finished: HashSet<Name>,
+    pub finished: HashSet<CampaignName>,
     pub swept_at: Duration,
     pub listening_since: Duration,
     pub answers: Vec<Answer>,
@@ -122,7 +122,8 @@ impl Core {
         Stored { state, ledger, publishing, reviews, learning }: Stored,
         now: Now,
     ) -> Self {
-        let gates = settings.config.models.iter().map(|(name, model)| (name.clone(), Gate::new(model.clone())));
+        let limiters =
+            settings.config.models.iter().map(|(name, model)| (name.clone(), RateLimiter::new(model.clone())));
         let fingerprints = state.campaigns.iter().map(|(name, campaign)| {
             (name.clone(), Arc::new(Fingerprints::new(state.works[name].clone(), &campaign.models)))
         });
@@ -130,7 +131,7 @@ impl Core {
             fingerprints: fingerprints.collect(),
             keys: state.tasks.iter().map(|(key, task)| (task.id.clone(), key.clone())).collect(),
             revision: state.tasks.values().map(|task| task.revision).max().unwrap_or(0),
-            gates: gates.collect(),
+            limiters: limiters.collect(),
             settings,
             now,
             state,
@@ -142,8 +143,8 @@ impl Core {
             workers: BTreeMap::new(),
             sightings: HashMap::new(),
             waiters: Vec::new(),
-            permit_turns: Turns::default(),
-            slot_turns: Turns::default(),
+            permit_turns: RoundRobin::default(),
+            slot_turns: RoundRobin::default(),
             reschedule: true,
             finished: HashSet::new(),
             swept_at: now.uptime,
@@ -165,7 +166,7 @@ impl Core {
             self.listening_since = now.uptime;
         }
         self.now = now;
-        self.gates.values_mut().for_each(|gate| gate.advance(now.uptime));
+        self.limiters.values_mut().for_each(|limiter| limiter.advance(now.uptime));
     }
 
     pub fn handle(&mut self, request: Request, from: String) {
@@ -207,7 +208,7 @@ impl Core {
 
     /// How long nothing will happen by itself.
     pub fn quiet_for(&self) -> Duration {
-        let pacing = !self.waiters.is_empty() || self.gates.values().any(Gate::owes);
+        let pacing = !self.waiters.is_empty() || self.limiters.values().any(RateLimiter::owes);
         Duration::from_millis(if pacing { 10 } else { 250 })
     }
 
@@ -223,11 +224,11 @@ impl Core {
         }
     }
 
-    pub fn campaign(&self, name: &Name) -> Result<&Campaign, Refusal> {
+    pub fn campaign(&self, name: &CampaignName) -> Result<&Campaign, Refusal> {
         self.state.campaigns.get(name).ok_or_else(|| Refusal::NotFound(format!("campaign `{name}`")))
     }
 
-    pub fn change_campaign(&mut self, name: &Name, change: impl FnOnce(&mut Campaign)) {
+    pub fn change_campaign(&mut self, name: &CampaignName, change: impl FnOnce(&mut Campaign)) {
         if let Some(campaign) = self.state.campaigns.get_mut(name) {
             change(campaign);
         }

@@ -2,7 +2,7 @@
 
 use muster_proto::{
     api::Edit,
-    ids::Name,
+    ids::CampaignName,
     learn::Made,
     message::{Redo, Rerun},
     model::Identity,
@@ -10,7 +10,7 @@ use muster_proto::{
     repo::Repo,
     spec::Budget,
     status::{Reason, Status},
-    work::Work,
+    task_spec::TaskSpec,
 };
 
 use crate::{
@@ -74,7 +74,7 @@ fn differs<T: PartialEq>(before: Option<T>, now: Option<T>) -> bool {
 
 impl Core {
     /// What submitting `spec` would do. Nothing is changed.
-    pub fn foresee(&self, name: &Name, spec: &Admitted) -> Edit {
+    pub fn foresee(&self, name: &CampaignName, spec: &Admitted) -> Edit {
         let revision = Revision::new(&spec.fingerprints, &spec.models, &spec.budget, spec.fresh);
         let (mut edit, mut spent) = (Edit::default(), Bill::default());
         for (key, repo) in spec.repos.iter().filter_map(|(id, repo)| Some((self.keys.get(id)?, repo))) {
@@ -208,7 +208,12 @@ impl Core {
     }
 
     /// Keeps each task, listed or not, with its profile and its model, wherever the new spec has those.
-    pub fn follow_lists(&mut self, name: &Name, before: (&Work, &[Identity]), now: (&Work, &[Identity])) {
+    pub fn follow_lists(
+        &mut self,
+        name: &CampaignName,
+        before: (&TaskSpec, &[Identity]),
+        now: (&TaskSpec, &[Identity]),
+    ) {
         for key in self.state.all_tasks_of(name).map(|(key, _)| key.clone()).collect::<Vec<_>>() {
             let task = &self.state.tasks[&key];
             let is_same = |model: &Identity| {
@@ -243,7 +248,7 @@ impl Core {
 }
 
 /// The place in `now` of the task's profile. Nothing if that is gone, since only a run can find the next.
-fn moved_profile(task: &Task, before: &Work, now: &Work) -> Option<usize> {
+fn moved_profile(task: &Task, before: &TaskSpec, now: &TaskSpec) -> Option<usize> {
     // A task that was set aside in format 1 has the place that it had in its own spec.
     if task.inputs.is_none() {
         return task.profile;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use muster_proto::{
+    backoff::Backoff,
     ids::RunId,
     learn::Made,
     message::{Earlier, Finish, Outcome},
@@ -19,7 +20,7 @@ use crate::{
 
 /// So that one short outage does not use up every retry.
 pub fn retry_wait(earlier_retries: usize) -> Duration {
-    Duration::from_secs(5 << (2 * earlier_retries.min(3)))
+    Backoff::seconds(5, 320).wait(2 * earlier_retries as u32)
 }
 
 impl Core {

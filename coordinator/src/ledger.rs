@@ -5,7 +5,7 @@
 use std::ops::AddAssign;
 
 use muster_proto::{
-    ids::{Name, RunId},
+    ids::{CampaignName, RunId},
     message::{CallId, Charge},
     price::{Price, Spend, Usage},
     units::Usd,
@@ -22,7 +22,7 @@ const LEAST_USEFUL_OUTPUT: u64 = 1024;
 
 tables! {
     Ledger, LedgerRows {
-        campaigns: Name => Account,
+        campaigns: CampaignName => Account,
         runs: RunId => RunAccount,
         /// By days since 1970, UTC. A call counts on the day of its permit.
         days: i64 => Day,
@@ -62,7 +62,7 @@ pub struct Day {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RunAccount {
-    campaign: Name,
+    campaign: CampaignName,
     pub spent: Bill,
     pub open: Option<Reservation>,
     /// The last call that was granted or given up. Nothing up to it is granted again.
@@ -156,13 +156,13 @@ impl From<Bill> for Amount {
 }
 
 impl Ledger {
-    pub fn open_run(&mut self, campaign: &Name, run: RunId) {
+    pub fn open_run(&mut self, campaign: &CampaignName, run: RunId) {
         self.campaigns.or_default(campaign);
         let (spent, last) = Default::default();
         self.runs.insert(run, RunAccount { campaign: campaign.clone(), spent, open: None, last, rank: None });
     }
 
-    pub fn spent_by(&self, campaign: &Name) -> Bill {
+    pub fn spent_by(&self, campaign: &CampaignName) -> Bill {
         self.campaigns.get(campaign).map(|account| account.spent).unwrap_or_default()
     }
 
@@ -270,7 +270,7 @@ impl Ledger {
     }
 
     /// A run that came to its own end tells what the next ones will cost.
-    pub fn add_to_forecast(&mut self, campaign: &Name, spent: Bill) {
+    pub fn add_to_forecast(&mut self, campaign: &CampaignName, spent: Bill) {
         if spent.tokens() > 0 {
             let account = self.campaigns.or_default(campaign);
             account.ended_runs += 1;
@@ -285,13 +285,13 @@ impl Ledger {
         }
     }
 
-    pub fn forget_forecast(&mut self, campaign: &Name) {
+    pub fn forget_forecast(&mut self, campaign: &CampaignName) {
         let account = self.campaigns.or_default(campaign);
         (account.ended_runs, account.ended) = Default::default();
     }
 
     /// How many runs are served before `run`.
-    pub fn runs_ahead(&self, campaign: &Name, run: &RunId) -> usize {
+    pub fn runs_ahead(&self, campaign: &CampaignName, run: &RunId) -> usize {
         let rank = self.runs.get(run).and_then(|run| run.rank).unwrap_or(u64::MAX);
         self.ranked(campaign).filter(|other| other.rank < Some(rank)).count()
     }
@@ -299,7 +299,7 @@ impl Ledger {
     /// How many runs the money is expected to finish: those under way, by rank, and then new ones. Never 0.
     ///
     /// Until one has ended, a run is expected to need eight calls' worst case, or as much again as it has spent.
-    pub fn runs_affordable(&self, campaign: &Name, caps: Caps) -> usize {
+    pub fn runs_affordable(&self, campaign: &CampaignName, caps: Caps) -> usize {
         let Some(account) = self.campaigns.get(campaign) else { return usize::MAX };
         let mut under_way: Vec<&RunAccount> = self.ranked(campaign).collect();
         under_way.sort_by_key(|run| run.rank);
@@ -330,7 +330,7 @@ impl Ledger {
             .max(1)
     }
 
-    fn ranked<'a>(&'a self, campaign: &'a Name) -> impl Iterator<Item = &'a RunAccount> {
+    fn ranked<'a>(&'a self, campaign: &'a CampaignName) -> impl Iterator<Item = &'a RunAccount> {
         self.runs.values().filter(move |run| run.campaign == *campaign && run.rank.is_some())
     }
 }

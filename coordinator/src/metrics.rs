@@ -137,9 +137,9 @@ pub fn gather(core: &Core) -> prometheus::Result<Vec<MetricFamily>> {
     }
     let waiting = gauge("muster_permits_waiting", "Calls that wait for rate or budget", &["model"])?;
     let in_flight = gauge("muster_calls_in_flight", "Calls that hold a permit", &["model"])?;
-    for (model, gate) in &core.gates {
+    for (model, limiter) in &core.limiters {
         waiting(&[model], core.waiters.iter().filter(|waiter| waiter.model == *model).count() as f64);
-        in_flight(&[model], gate.in_flight() as f64);
+        in_flight(&[model], limiter.in_flight() as f64);
     }
     Ok(registry.gather())
 }

@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use muster_proto::{
     format::FORMAT,
-    ids::{Name, digest},
+    ids::{CampaignName, digest},
     model::Identity,
     repo::Repo,
-    work::Work,
+    task_spec::TaskSpec,
 };
 
 use crate::{core::Core, fingerprint::Fingerprints, policy, state::TaskKey};
@@ -29,11 +29,11 @@ impl Core {
 
 /// Format 1 had one digest for all that a task ran under, and kept neither feedback nor rejections apart.
 fn from_format_1(core: &mut Core) {
-    for name in core.state.campaigns.keys().cloned().collect::<Vec<Name>>() {
+    for name in core.state.campaigns.keys().cloned().collect::<Vec<CampaignName>>() {
         let (work, models) = (core.state.works[&name].clone(), core.state.campaigns[&name].models.clone());
         let old = Format1::new(&work, &models);
         let lowered = policy::lowered(&core.settings.config.limits, &work.sandbox, &Default::default());
-        let work = Arc::new(Work { lowered, ..Work::clone(&work) });
+        let work = Arc::new(TaskSpec { lowered, ..TaskSpec::clone(&work) });
         let new = Arc::new(Fingerprints::new(work.clone(), &models));
         core.state.works.insert(name.clone(), work);
         core.fingerprints.insert(name.clone(), new.clone());
@@ -72,8 +72,8 @@ pub struct Format1 {
 }
 
 impl Format1 {
-    pub fn new(work: &Work, models: &[Identity]) -> Self {
-        let (work, no_row) = (Work { lowered: None, ..work.clone() }, Repo::default());
+    pub fn new(work: &TaskSpec, models: &[Identity]) -> Self {
+        let (work, no_row) = (TaskSpec { lowered: None, ..work.clone() }, Repo::default());
         let models: Vec<_> = models.iter().map(|model| (model.api, &model.model)).collect();
         let under = |place: usize| {
             let asked: Vec<_> = work.profiles.iter().take(place + 1).map(|profile| &profile.if_file).collect();

@@ -1,19 +1,19 @@
-//! Grants a model call when both the ledger and the model's gate have room, to each campaign in turn.
+//! Grants a model call when both the ledger and the model's rate limiter have room, to each campaign in turn.
 
 use std::time::Duration;
 
 use muster_proto::{
-    ids::{Name, RunId},
-    message::{Decision, Hold, Permit, Settle, WantPermit},
+    ids::{CampaignName, RunId},
+    message::{Decision, Permit, RunLease, Settle, WantPermit},
     model::{Identity, Model},
     status::{Cause, Pause},
 };
 
 use crate::{
     core::{Answer, Core, encode},
-    gate::Gate,
     ledger::{Call, Short},
     metrics, policy,
+    rate_limiter::RateLimiter,
 };
 
 /// A request is answered by then, if only with "wait", so that nothing is reserved for a worker that has died.
@@ -22,7 +22,7 @@ const PLACE_KEPT: Duration = Duration::from_secs(10);
 
 pub struct Waiter {
     ask: WantPermit,
-    campaign: Name,
+    campaign: CampaignName,
     pub model: String,
     since: Duration,
     asked_at: Duration,
@@ -44,7 +44,7 @@ impl Core {
     }
 
     /// The campaign and model of a call that may wait in line; otherwise, its answer.
-    fn screen(&mut self, ask: &WantPermit) -> Result<(Name, String), Decision> {
+    fn screen(&mut self, ask: &WantPermit) -> Result<(CampaignName, String), Decision> {
         if let Some(decision) = self.settled_question(ask) {
             return Err(decision);
         }
@@ -71,7 +71,7 @@ impl Core {
 
     /// The answer to a request that is out of date, granted before, or no longer wanted.
     fn settled_question(&self, ask: &WantPermit) -> Option<Decision> {
-        let run = self.held(&Hold { run: ask.run.clone(), epoch: ask.call.epoch });
+        let run = self.held(&RunLease { run: ask.run.clone(), epoch: ask.call.epoch });
         let Some((run, account)) = run.zip(self.ledger.runs.get(&ask.run)) else { return Some(Decision::Superseded) };
         match &account.open {
             Some(open) if account.last == ask.call => Some(self.permit(ask, open.output)),
@@ -81,8 +81,8 @@ impl Core {
     }
 
     fn permit(&self, ask: &WantPermit, output_limit: u64) -> Decision {
-        let gate = self.model_of(&ask.run).and_then(|(name, _)| self.gates.get(name));
-        Decision::Granted(Permit { call: ask.call, output_limit, served: gate.map_or(0, |gate| gate.served) })
+        let limiter = self.model_of(&ask.run).and_then(|(name, _)| self.limiters.get(name));
+        Decision::Granted(Permit { call: ask.call, output_limit, served: limiter.map_or(0, |limiter| limiter.served) })
     }
 
     /// A recipe is written by the strongest model, since it is paid for once.
@@ -102,11 +102,11 @@ impl Core {
     pub fn grant(&mut self) {
         let mut waiters = std::mem::take(&mut self.waiters);
         // A campaign's later calls to a model do not overtake one that has to wait.
-        let mut passed_over: Vec<(Name, String)> = Vec::new();
+        let mut passed_over: Vec<(CampaignName, String)> = Vec::new();
         loop {
             let is_ready = |waiter: &Waiter| {
                 waiter.reply_to.is_some()
-                    && self.gates[&waiter.model].is_open()
+                    && self.limiters[&waiter.model].is_open()
                     && !passed_over.iter().any(|(name, model)| *name == waiter.campaign && *model == waiter.model)
             };
             let ready = waiters.iter().enumerate().filter(|(_, waiter)| is_ready(waiter));
@@ -138,7 +138,7 @@ impl Core {
             Call { run: &ask.run, id: ask.call, input: ask.input_bound, output, price: config.usd_per_mtok.as_ref() };
         let reserved = self.ledger.quote(&call, caps).and_then(|output| {
             let entered =
-                self.gates.get_mut(model).is_some_and(|gate| gate.enter(&ask.run, ask.input_estimate, output));
+                self.limiters.get_mut(model).is_some_and(|limiter| limiter.enter(&ask.run, ask.input_estimate, output));
             if entered { self.ledger.reserve(&call, caps) } else { Err(Short::ForNow) }
         });
         let pause = match reserved {
@@ -186,10 +186,10 @@ impl Core {
             );
             self.pause(&campaign, Pause::new(Cause::Overbilled, message));
         }
-        let gate = self.gate_of(&run)?;
-        gate.leave(&run, settlement.charge, &signal);
-        let rejections = gate.rejections_in_a_row;
-        if gate.outage_outlasted() {
+        let limiter = self.limiter_of(&run)?;
+        limiter.leave(&run, settlement.charge, &signal);
+        let rejections = limiter.rejections_in_a_row;
+        if limiter.outage_outlasted() {
             let message =
                 format!("The model {model:?} has failed for longer than its `outage_wait`. Resume when it is back.");
             self.pause(&campaign, Pause::new(Cause::Outage, message));
@@ -197,17 +197,17 @@ impl Core {
         Some(rejections)
     }
 
-    fn gate_of(&mut self, run: &RunId) -> Option<&mut Gate> {
+    fn limiter_of(&mut self, run: &RunId) -> Option<&mut RateLimiter> {
         let model = self.model_of(run)?.0.to_owned();
-        self.gates.get_mut(&model)
+        self.limiters.get_mut(&model)
     }
 
     /// After a change of leader, calls that are still out count as in flight.
     pub fn recall_flights(&mut self) {
         let open = self.ledger.runs.iter().filter(|(_, account)| account.open.is_some()).map(|(run, _)| run.clone());
         for run in open.collect::<Vec<RunId>>() {
-            if let Some(gate) = self.gate_of(&run) {
-                gate.recall(run);
+            if let Some(limiter) = self.limiter_of(&run) {
+                limiter.recall(run);
             }
         }
     }

@@ -11,8 +11,8 @@ use muster_proto::{
     repo::Repo,
     sandbox::Sandbox,
     spec::{Budget, Invalid, Spec},
+    task_spec::TaskSpec,
     waves::Waves,
-    work::Work,
 };
 
 use crate::{Mode, Settings, after, fingerprint::Fingerprints};
@@ -81,7 +81,7 @@ pub fn admit(spec: &Spec, settings: &Settings) -> Result<Admitted, Invalid> {
     let after = if undiscovered { vec![Vec::new(); repos.len()] } else { after::resolve(&repos)? };
     Ok(Admitted {
         after,
-        fingerprints: Arc::new(Fingerprints::new(Arc::new(Work { lowered, ..work }), &models)),
+        fingerprints: Arc::new(Fingerprints::new(Arc::new(TaskSpec { lowered, ..work }), &models)),
         fingerprint,
         unverified,
         pull_request: spec.pull_request,

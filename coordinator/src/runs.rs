@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use muster_bus::ACK_WAIT;
 use muster_proto::{
-    ids::{Name, RunId},
-    message::{Assignment, Charge, Claim, Claimed, Heartbeat, Hold, Leave, Orders, Pin, Pinned, Queued, Signal},
+    ids::{CampaignName, RunId},
+    message::{Assignment, Charge, Claim, Claimed, Heartbeat, Leave, Orders, Pin, Pinned, Queued, RunLease, Signal},
     status::Cause,
 };
 
 use crate::{
-    core::{Core, Sighting},
+    core::{Core, Liveness},
     edits::Revision,
     ledger::Bill,
     state::{Campaign, Place, Run, Task, TaskKey},
@@ -52,7 +52,7 @@ impl Core {
             resumptions: self.state.runs[&queued.run].resumptions,
             start_patch: task.start_patch.clone(),
             redo: task.redo.clone(),
-            hold: Hold { epoch: self.state.runs[&queued.run].epoch, run: queued.run },
+            hold: RunLease { epoch: self.state.runs[&queued.run].epoch, run: queued.run },
             scope: campaign.scope.clone(),
             fingerprint: campaign.fingerprint.clone(),
             repo: task.repo.clone(),
@@ -63,7 +63,7 @@ impl Core {
     }
 
     /// The run, if `hold` is its current one.
-    pub fn held(&self, hold: &Hold) -> Option<&Run> {
+    pub fn held(&self, hold: &RunLease) -> Option<&Run> {
         self.state.runs.get(&hold.run).filter(|run| run.epoch == hold.epoch && matches!(run.place, Place::Held { .. }))
     }
 
@@ -80,7 +80,7 @@ impl Core {
         run.epoch += 1;
         run.place = place;
         let key = run.task.clone();
-        self.sightings.insert(id.clone(), Sighting::new(self.now.uptime));
+        self.sightings.insert(id.clone(), Liveness::new(self.now.uptime));
         self.change_owner(id, |_| {});
         if !self.state.tasks[&key].listed {
             self.ledger.unrank(id);
@@ -113,7 +113,7 @@ impl Core {
 
     fn abandon_call(&mut self, run: &RunId) {
         self.ledger.charge_open(run);
-        self.gates.values_mut().for_each(|gate| gate.leave(run, Charge::Unknown, &Signal::default()));
+        self.limiters.values_mut().for_each(|limiter| limiter.leave(run, Charge::Unknown, &Signal::default()));
     }
 
     pub fn leave(&mut self, Leave { hold, pause, block }: Leave) -> bool {
@@ -151,7 +151,7 @@ impl Core {
     }
 
     /// Notes the end of a campaign, if this is it.
-    pub fn conclude(&mut self, name: &Name) {
+    pub fn conclude(&mut self, name: &CampaignName) {
         if self.is_over(name) {
             let now = self.now.wall;
             self.change_campaign(name, |campaign| campaign.active_at = now);
@@ -172,7 +172,7 @@ impl Core {
             if matches!(cause, Some(Cause::Requested | Cause::Setup)) || !self.state.tasks[&key].listed {
                 orders.hand_back.push(hold.clone());
             }
-            let seen = self.sightings.entry(hold.run).or_insert(Sighting::new(self.now.uptime));
+            let seen = self.sightings.entry(hold.run).or_insert(Liveness::new(self.now.uptime));
             seen.at = self.now.uptime;
             if std::mem::replace(&mut seen.verifying, verifying) != verifying {
                 self.change_task(&key, |_| {});

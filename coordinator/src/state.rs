@@ -5,16 +5,16 @@ use std::{ops::RangeInclusive, sync::Arc};
 use jiff::Timestamp;
 use muster_proto::{
     api::Act,
-    ids::{Name, RunId, TaskId},
+    ids::{CampaignName, RunId, TaskId},
     learn::{Learn, Made},
     message::{Block, Earlier, Outcome, Redo, Resumptions, Verdict},
     model::Identity,
     repo::Repo,
     spec::Budget,
     status::{Failure, Pause},
+    task_spec::{Layers, TaskSpec},
     units::Blob,
     waves::Waves,
-    work::{Layers, Work},
 };
 use serde::{Deserialize, Serialize};
 
@@ -32,9 +32,9 @@ tables! {
     State, StateRows {
         /// The stored format that the tables are in. Format 1 has no such row.
         format: () => u32,
-        campaigns: Name => Campaign,
+        campaigns: CampaignName => Campaign,
         /// Apart from the campaign, since it is large and rarely changes.
-        works: Name => Arc<Work>,
+        works: CampaignName => Arc<TaskSpec>,
         tasks: TaskKey => Task,
         /// Runs that have not ended.
         runs: RunId => Run,
@@ -51,10 +51,10 @@ tables! {
 }
 
 /// A campaign, and the task's place in its order.
-pub type TaskKey = (Name, u32);
+pub type TaskKey = (CampaignName, u32);
 
 /// Every key that a campaign's tasks can have.
-pub fn keys_of(name: &Name) -> RangeInclusive<TaskKey> {
+pub fn keys_of(name: &CampaignName) -> RangeInclusive<TaskKey> {
     (name.clone(), 0)..=(name.clone(), u32::MAX)
 }
 
@@ -339,20 +339,20 @@ impl State {
     }
 
     /// A campaign's listed tasks, in order.
-    pub fn tasks_of(&self, name: &Name) -> impl DoubleEndedIterator<Item = (&TaskKey, &Task)> {
+    pub fn tasks_of(&self, name: &CampaignName) -> impl DoubleEndedIterator<Item = (&TaskKey, &Task)> {
         self.all_tasks_of(name).filter(|(_, task)| task.listed)
     }
 
-    pub fn all_tasks_of(&self, name: &Name) -> impl DoubleEndedIterator<Item = (&TaskKey, &Task)> {
+    pub fn all_tasks_of(&self, name: &CampaignName) -> impl DoubleEndedIterator<Item = (&TaskKey, &Task)> {
         self.tasks.range(keys_of(name))
     }
 
-    pub fn runs_of<'a>(&'a self, name: &'a Name) -> impl Iterator<Item = (&'a RunId, &'a Run)> {
+    pub fn runs_of<'a>(&'a self, name: &'a CampaignName) -> impl Iterator<Item = (&'a RunId, &'a Run)> {
         self.runs.iter().filter(move |(_, run)| run.task.0 == *name)
     }
 
     /// The tasks that `task` still waits for.
-    pub fn blockers<'a>(&'a self, name: &'a Name, task: &'a Task) -> impl Iterator<Item = &'a Task> {
+    pub fn blockers<'a>(&'a self, name: &'a CampaignName, task: &'a Task) -> impl Iterator<Item = &'a Task> {
         let others = task.after.iter().filter_map(|place| self.tasks.get(&(name.clone(), *place)));
         others.filter(|other| !other.end.as_ref().is_some_and(|end| end.outcome.status().is_good()))
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use muster_proto::{
     api::{self, Events, Page, Paging, TaskQuery},
-    ids::{Name, TaskId},
+    ids::{CampaignName, TaskId},
     learn::Made,
     message::{Block, Worker},
     spec::Invalid,
@@ -21,7 +21,7 @@ use crate::{
 const LARGEST_PAGE: usize = 1000;
 
 impl Core {
-    pub fn status(&self, name: &Name, task: &Task) -> Status {
+    pub fn status(&self, name: &CampaignName, task: &Task) -> Status {
         if let Some(end) = &task.end {
             return end.outcome.status();
         }
@@ -44,7 +44,7 @@ impl Core {
     }
 
     /// Whether every task has ended, or waits for a person or for one that failed.
-    pub fn is_over(&self, name: &Name) -> bool {
+    pub fn is_over(&self, name: &CampaignName) -> bool {
         // Tasks start in order, so one that is open is found soonest from the end.
         self.state
             .tasks_of(name)
@@ -52,7 +52,7 @@ impl Core {
             .all(|(_, task)| task.end.is_some() || self.status(name, task) == Status::Blocked)
     }
 
-    pub fn campaign_view(&self, name: &Name) -> Result<api::Campaign, Refusal> {
+    pub fn campaign_view(&self, name: &CampaignName) -> Result<api::Campaign, Refusal> {
         let campaign = self.campaign(name)?;
         let mut counts = BTreeMap::new();
         for (_, task) in self.state.tasks_of(name) {
@@ -187,7 +187,7 @@ impl Core {
         Ok(Page { items: items.into_iter().map(|(key, _)| self.task_view(key)).collect(), next })
     }
 
-    pub fn events(&self, name: &Name, after: u64) -> Result<Events, Refusal> {
+    pub fn events(&self, name: &CampaignName, after: u64) -> Result<Events, Refusal> {
         let campaign = self.campaign_view(name)?;
         let mut changed: Vec<_> = self.state.tasks_of(name).filter(|(_, task)| task.revision > after).collect();
         changed.sort_by_key(|(_, task)| task.revision);

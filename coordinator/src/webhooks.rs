@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use muster_proto::ids::{Name, unique};
+use muster_proto::{
+    backoff::Backoff,
+    ids::{CampaignName, unique},
+};
 use ring::hmac;
 use secrecy::{ExposeSecret, SecretString};
 use serde::Serialize;
@@ -24,7 +27,7 @@ impl Core {
         self.announce(event, |core| core.task_view(key));
     }
 
-    pub fn announce_campaign(&mut self, event: &str, name: &Name) {
+    pub fn announce_campaign(&mut self, event: &str, name: &CampaignName) {
         self.announce(event, |core| core.campaign_view(name).ok());
     }
 
@@ -49,7 +52,7 @@ impl Core {
 
     fn attempted(&mut self, id: &String, accepted: bool) {
         let Some(delivery) = self.state.outbox.get_mut(id) else { return };
-        delivery.due = self.now.wall + Duration::from_secs((1 << delivery.attempts).min(3600));
+        delivery.due = self.now.wall + Backoff::seconds(1, 3600).wait(delivery.attempts);
         delivery.attempts += 1;
         if accepted || delivery.attempts >= MOST_ATTEMPTS {
             self.state.outbox.remove(id);

@@ -8,7 +8,7 @@ use muster_proto::{
 };
 
 use crate::{
-    Account, Branches, Forge, Project, PullText, RemotePull, access::Scopes, checks::Check, client::Answer,
+    Account, Forge, Project, PullBranches, PullText, RemotePull, access::Scopes, checks::Check, client::Answer,
     comments::Thread, error::Result, gitea::Gitea, github::GitHub, gitlab::GitLab, reviews::Opinion,
 };
 
@@ -46,8 +46,8 @@ pub(crate) trait Api: Sync {
     async fn create_fork(&self, forge: &Forge, project: &str, owner: Option<&str>) -> Result<Project>;
 
     /// The pull requests of a branch, in any state.
-    async fn find(&self, forge: &Forge, branches: &Branches) -> Result<Vec<RemotePull>>;
-    async fn open(&self, forge: &Forge, branches: &Branches, text: &PullText) -> Result<RemotePull>;
+    async fn find(&self, forge: &Forge, branches: &PullBranches) -> Result<Vec<RemotePull>>;
+    async fn open(&self, forge: &Forge, branches: &PullBranches, text: &PullText) -> Result<RemotePull>;
     async fn reword(&self, forge: &Forge, project: &str, pull: &RemotePull, text: &PullText) -> Result<RemotePull>;
     async fn close(&self, forge: &Forge, project: &str, number: u64) -> Result<RemotePull>;
     async fn merge(&self, forge: &Forge, project: &str, number: u64, commit: &str, method: Method) -> Result<()>;

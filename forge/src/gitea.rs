@@ -9,7 +9,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::{
-    Account, Branches, Forge, Project, PullText, RemotePull,
+    Account, Forge, Project, PullBranches, PullText, RemotePull,
     access::{Scopes, lacking},
     api::Api,
     checks::{self, Check},
@@ -79,13 +79,13 @@ impl Api for Gitea {
         github_like::create_fork(forge, project, owner).await
     }
 
-    async fn find(&self, forge: &Forge, branches: &Branches) -> Result<Vec<RemotePull>> {
+    async fn find(&self, forge: &Forge, branches: &PullBranches) -> Result<Vec<RemotePull>> {
         let (pulls, base) = (self.pulls_path(&branches.project), encoded(&branches.base));
         let fork = branches.fork.as_ref().map(|fork| format!("{fork}:")).unwrap_or_default();
         Ok(Vec::from_iter(unless(&[404], forge.get(&format!("{pulls}/{base}/{fork}{}", branches.branch)).await)?))
     }
 
-    async fn open(&self, forge: &Forge, branches: &Branches, text: &PullText) -> Result<RemotePull> {
+    async fn open(&self, forge: &Forge, branches: &PullBranches, text: &PullText) -> Result<RemotePull> {
         github_like::open(forge, branches, worded(text)).await
     }
 

@@ -9,7 +9,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::{
-    Account, Branches, Forge, ForgeError, Project, PullText, RemotePull,
+    Account, Forge, ForgeError, Project, PullBranches, PullText, RemotePull,
     access::{Scopes, lacking},
     api::Api,
     checks::{self, Check},
@@ -89,12 +89,12 @@ impl Api for GitHub {
         github_like::create_fork(forge, project, owner).await
     }
 
-    async fn find(&self, forge: &Forge, branches: &Branches) -> Result<Vec<RemotePull>> {
+    async fn find(&self, forge: &Forge, branches: &PullBranches) -> Result<Vec<RemotePull>> {
         let head = encoded(&github_like::owned_head(branches));
         forge.pages(&format!("{}?state=all&head={head}&", self.pulls_path(&branches.project))).await
     }
 
-    async fn open(&self, forge: &Forge, branches: &Branches, text: &PullText) -> Result<RemotePull> {
+    async fn open(&self, forge: &Forge, branches: &PullBranches, text: &PullText) -> Result<RemotePull> {
         let mut body = json!({"title": text.title, "body": text.body, "draft": text.draft});
         if let Some(fork) = &branches.fork {
             body["head_repo"] = json!(fork);

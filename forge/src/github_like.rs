@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
-    Account, Branches, Forge, Project, RemotePull,
+    Account, Forge, Project, PullBranches, RemotePull,
     checks::Check,
     comments::{Comment, Thread},
     encoded,
@@ -50,11 +50,11 @@ pub async fn create_fork(forge: &Forge, project: &str, owner: Option<&str>) -> R
 }
 
 /// The branch as `owner:branch`.
-pub fn owned_head(branches: &Branches) -> String {
+pub fn owned_head(branches: &PullBranches) -> String {
     format!("{}:{}", branches.head().split('/').next().unwrap_or_default(), branches.branch)
 }
 
-pub async fn open(forge: &Forge, branches: &Branches, mut body: Value) -> Result<RemotePull> {
+pub async fn open(forge: &Forge, branches: &PullBranches, mut body: Value) -> Result<RemotePull> {
     let head = if branches.fork.is_some() { owned_head(branches) } else { branches.branch.clone() };
     (body["head"], body["base"]) = (json!(head), json!(branches.base));
     forge.post(&forge.api.pulls_path(&branches.project), body).await

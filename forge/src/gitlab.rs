@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
-    Account, Branches, Forge, ForgeError, Project, PullText, RemotePull,
+    Account, Forge, ForgeError, Project, PullBranches, PullText, RemotePull,
     access::{Scopes, lacking},
     api::Api,
     checks::{self, Check},
@@ -87,7 +87,7 @@ impl Api for GitLab {
         forge.post(&format!("{}/fork", self.project_path(project)), body).await
     }
 
-    async fn find(&self, forge: &Forge, branches: &Branches) -> Result<Vec<RemotePull>> {
+    async fn find(&self, forge: &Forge, branches: &PullBranches) -> Result<Vec<RemotePull>> {
         let (pulls, branch) = (self.pulls_path(&branches.project), encoded(&branches.branch));
         let mut all: Vec<RemotePull> = forge.pages(&format!("{pulls}?state=all&source_branch={branch}&")).await?;
         if !all.is_empty() {
@@ -97,7 +97,7 @@ impl Api for GitLab {
         Ok(all)
     }
 
-    async fn open(&self, forge: &Forge, branches: &Branches, text: &PullText) -> Result<RemotePull> {
+    async fn open(&self, forge: &Forge, branches: &PullBranches, text: &PullText) -> Result<RemotePull> {
         let mut body = worded(text);
         (body["source_branch"], body["target_branch"]) = (json!(branches.branch), json!(branches.base));
         if branches.fork.is_some() {

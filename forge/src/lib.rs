@@ -34,7 +34,7 @@ pub use self::{
     people::People,
     project::Project,
     pull_request::{PullText, RemotePull},
-    state::{Branches, Mergeable, ObservedState},
+    state::{Mergeable, ObservedState, PullBranches},
 };
 
 /// Who waits out a limit or a transient error.
@@ -47,7 +47,7 @@ pub enum Retries {
 
 pub struct Forge {
     pub name: String,
-    pub config: forge::Forge,
+    pub config: forge::ForgeConfig,
     api: &'static dyn api::Api,
     http: reqwest::Client,
     retries: Retries,

@@ -6,7 +6,7 @@ use muster_proto::pull::{self, PullState};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{Branches, Forge, ForgeError, Mergeable, ObservedState, error::Result};
+use crate::{Forge, ForgeError, Mergeable, ObservedState, PullBranches, error::Result};
 
 const DRAFT_MARKS: [&str; 5] = ["draft:", "[draft]", "(draft)", "wip:", "[wip]"];
 
@@ -117,12 +117,12 @@ impl Forge {
     }
 
     /// The branch's pull request in any state, since forges refuse only a second open one.
-    pub async fn find(&self, branches: &Branches) -> Result<Option<RemotePull>> {
+    pub async fn find(&self, branches: &PullBranches) -> Result<Option<RemotePull>> {
         let all = self.api.find(self, branches).await?;
         Ok(all.into_iter().max_by_key(|pull| (pull.observed().is_open(), pull.number)))
     }
 
-    pub async fn open(&self, branches: &Branches, text: &PullText) -> Result<RemotePull> {
+    pub async fn open(&self, branches: &PullBranches, text: &PullText) -> Result<RemotePull> {
         match self.api.open(self, branches, text).await {
             Err(refusal @ ForgeError::Refused(409 | 422, _)) => self.find(branches).await?.ok_or(refusal),
             // The forge has not yet taken note of the push.

@@ -4,7 +4,7 @@ use muster_proto::pull::{Checks, Merged, PullState, Reviewed};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Branches {
+pub struct PullBranches {
     /// `owner/name`. Empty for a plain git remote.
     pub project: String,
     pub fork: Option<String>,
@@ -13,7 +13,7 @@ pub struct Branches {
     pub base: String,
 }
 
-impl Branches {
+impl PullBranches {
     /// The repository that has the branch.
     pub fn head(&self) -> &str {
         self.fork.as_ref().unwrap_or(&self.project)

@@ -10,7 +10,7 @@ use muster_proto::{
     status::Reason,
 };
 
-use crate::{Bench, Error};
+use crate::{Error, ScratchRepo};
 
 const BASE: &str = "Muster-Base: ";
 const SEAL: &str = "Muster-Seal: ";
@@ -39,7 +39,7 @@ fn seal(task: &TaskId, tree: &str, parents: &[&str], message: &str, time: &str) 
     digest(&(task, tree, parents, lines, time))
 }
 
-impl Bench<'_> {
+impl ScratchRepo<'_> {
     /// The same tree that was verified, since it too is made from the patch's text alone.
     pub async fn apply(&self, base: &str, patch: Vec<u8>) -> Result<Sealed, Error> {
         self.git("read-tree").args([base]).run().await?;

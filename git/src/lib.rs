@@ -4,7 +4,6 @@
 //! runs in a bare repository of Muster's own with no configuration, so no hook, filter or driver can be named.
 
 mod apply;
-mod bench;
 mod cache;
 mod command;
 mod commit;
@@ -13,16 +12,17 @@ mod fetch;
 mod local;
 mod patch;
 mod route;
+mod scratch;
 mod snapshot;
 
 pub use apply::{Applied, apply_to_checkout};
-pub use bench::{Bench, Benches, Branches, Remote};
 pub use cache::Cache;
 pub use command::version;
 pub use commit::{Draft, Sealed};
 use muster_proto::status::Failure;
 pub use patch::Patch;
 pub use route::Credential;
+pub use scratch::{Branches, Remote, ScratchRepo, ScratchRepos};
 pub use snapshot::{Checkout, Snapshot};
 
 #[derive(Debug, thiserror::Error)]

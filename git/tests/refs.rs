@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use muster_git::{Benches, Cache, Error, Remote};
+use muster_git::{Cache, Error, Remote, ScratchRepos};
 use muster_proto::{network::Network, repo::Repo};
 
 /// Each commit holds one file, which says what it is. Prints the id of the last two.
@@ -53,7 +53,7 @@ async fn a_name_means_its_branch_before_anything_else() {
         other => panic!("{other}"),
     };
     let cache = Cache::new(&folder.path().join("cache"), Vec::new(), &Network::default()).unwrap();
-    let benches = Benches::new(&folder.path().join("benches"), &Network::default()).unwrap();
+    let scratch_repos = ScratchRepos::new(&folder.path().join("benches"), &Network::default()).unwrap();
     let checked_out = async |url: &str, name: &str| {
         let repo = Repo { git_ref: Some(name.into()), ..url.to_owned().into() };
         let snapshot = cache.snapshot(&repo, None).await;
@@ -62,7 +62,8 @@ async fn a_name_means_its_branch_before_anything_else() {
     let path = folder.path().join("repo").display().to_string();
     let url = format!("file://{path}");
     for (name, expected) in cases {
-        let listed = benches.open().unwrap().files(&Remote { url: url.clone(), credential: None }, Some(name)).await;
+        let listed =
+            scratch_repos.open().unwrap().files(&Remote { url: url.clone(), credential: None }, Some(name)).await;
         let listed = listed.map_or_else(told, |files| files.concat());
         assert_eq!([checked_out(&path, name).await, checked_out(&url, name).await, listed], [expected; 3], "{name}");
     }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     harness::Mode,
-    ids::{Name, RunId, TaskId},
+    ids::{CampaignName, RunId, TaskId},
     learn::{Learning, MadeBy},
     message::Worker,
     price::Usage,
@@ -21,7 +21,7 @@ use crate::{
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Campaign {
-    pub name: Name,
+    pub name: CampaignName,
     pub state: State,
     pub pause: Option<Pause>,
     /// False if some of its tasks have no `verify`: their successes were checked by nothing.
@@ -103,7 +103,7 @@ impl From<Usage> for Tokens {
 pub struct Task {
     pub task_id: TaskId,
     pub run_id: Option<RunId>,
-    pub campaign: Name,
+    pub campaign: CampaignName,
     /// The repository as it was given.
     pub repo: String,
     pub source: Repo,
@@ -271,7 +271,7 @@ pub struct Paging {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct TaskQuery {
-    pub campaign: Option<Name>,
+    pub campaign: Option<CampaignName>,
     pub status: Option<Status>,
     /// In place of the listed tasks, those that the campaign no longer lists and that have a pull request.
     #[serde(skip_serializing_if = "std::ops::Not::not")]

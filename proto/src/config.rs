@@ -6,7 +6,7 @@ use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    forge::Forge,
+    forge::ForgeConfig,
     host::Host,
     model::Model,
     network::Network,
@@ -34,7 +34,7 @@ pub struct Config {
     /// Where local mode gets `nats-server` if none is installed.
     pub nats_image: String,
     pub models: BTreeMap<String, Model>,
-    pub forges: BTreeMap<String, Forge>,
+    pub forges: BTreeMap<String, ForgeConfig>,
     pub registries: BTreeMap<String, Registry>,
     pub network: Network,
     pub mcp: BTreeMap<String, McpServer>,

@@ -14,7 +14,7 @@ use crate::{
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Forge {
+pub struct ForgeConfig {
     pub kind: ForgeKind,
     pub url: String,
     pub token_env: Option<String>,
@@ -50,7 +50,7 @@ pub enum ForgeKind {
     Gitlab,
 }
 
-impl Forge {
+impl ForgeConfig {
     pub(crate) fn check(&self) -> Result<(), Invalid> {
         check_address(&self.url)?;
         for (key, address) in [("url", &self.url), ("api_url", &self.api())] {
@@ -147,7 +147,7 @@ mod tests {
 
     use super::*;
 
-    fn github(url: &str) -> Forge {
+    fn github(url: &str) -> ForgeConfig {
         serde_json::from_value(json!({"kind": "github", "url": url})).unwrap()
     }
 

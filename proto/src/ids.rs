@@ -18,8 +18,8 @@ pub fn unique() -> String {
 
 macro_rules! id {
     ($(#[$doc:meta])* $name:ident) => {
-        $(#[$doc])*
         #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+        $(#[$doc])*
         #[serde(try_from = "String")]
         #[schemars(extend("pattern" = "^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$"))]
         pub struct $name(String);
@@ -54,7 +54,8 @@ macro_rules! id {
 
 id!(
     /// A campaign's name.
-    Name
+    #[schemars(rename = "Name")]
+    CampaignName
 );
 id!(
     /// The same for one row, or for one repository, ref and folder, of one campaign.
@@ -76,7 +77,7 @@ fn checked(text: String) -> Result<String, String> {
 }
 
 impl TaskId {
-    pub fn of(campaign: &Name, repo: &crate::repo::Repo) -> Self {
+    pub fn of(campaign: &CampaignName, repo: &crate::repo::Repo) -> Self {
         let whole = match &repo.row {
             Some(row) => digest(&(campaign, &row.id)),
             None => digest(&(campaign, repo.identity())),

@@ -1,6 +1,7 @@
 //! What crosses the wire or is stored.
 
 pub mod api;
+pub mod backoff;
 pub mod config;
 pub mod delta;
 pub mod diagnosis;
@@ -27,9 +28,9 @@ pub mod sandbox;
 pub mod spec;
 pub mod statistics;
 pub mod status;
+pub mod task_spec;
 pub mod template;
 pub mod text;
 pub mod timeline;
 pub mod units;
 pub mod waves;
-pub mod work;

@@ -6,15 +6,15 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
-    ids::{Name, RunId},
+    ids::{CampaignName, RunId},
     learn::{Guidance, Learned, Made},
     model::Identity,
     price::Usage,
     repo::Repo,
     spec::Budget,
     status::{Failure, Pause, Status},
+    task_spec::TaskSpec,
     units::Blob,
-    work::Work,
 };
 
 /// The message on the task queue. A run that was handed back is queued again with the next `ticket`.
@@ -51,7 +51,7 @@ macro_rules! requests {
 
 requests! {
     Claim -> Claimed,
-    GetWork -> Option<Arc<Work>>,
+    GetWork -> Option<Arc<TaskSpec>>,
     WantPermit -> Decision,
     Pin -> Pinned,
     Settle -> u32,
@@ -60,9 +60,9 @@ requests! {
     Heartbeat -> Orders,
 }
 
-/// A worker's hold on a run. Only the latest epoch can spend or report.
+/// A worker's lease on a run. Only the latest epoch can spend or report.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Hold {
+pub struct RunLease {
     pub run: RunId,
     pub epoch: u64,
 }
@@ -88,8 +88,8 @@ pub enum Claimed {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Assignment {
-    pub hold: Hold,
-    pub campaign: Name,
+    pub hold: RunLease,
+    pub campaign: CampaignName,
     /// The campaign's part of the store.
     pub scope: String,
     /// The campaign's.
@@ -156,13 +156,13 @@ impl Redo {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GetWork {
-    pub campaign: Name,
+    pub campaign: CampaignName,
     pub fingerprint: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Pin {
-    pub hold: Hold,
+    pub hold: RunLease,
     pub base_commit: String,
     pub profile: Option<usize>,
     pub fingerprint: String,
@@ -297,7 +297,7 @@ pub struct Allowance {
 /// Hands a run back unfinished. The answer says whether the hold was still good.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Leave {
-    pub hold: Hold,
+    pub hold: RunLease,
     /// Set when no task of the campaign could pass.
     pub pause: Option<Pause>,
     pub block: Option<Block>,
@@ -306,7 +306,7 @@ pub struct Leave {
 /// Reports a run's end. The answer says whether the hold was still good.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Finish {
-    pub hold: Hold,
+    pub hold: RunLease,
     pub outcome: Outcome,
 }
 
@@ -350,7 +350,7 @@ impl Outcome {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Heartbeat {
     pub worker: Worker,
-    pub holds: Vec<Hold>,
+    pub holds: Vec<RunLease>,
     pub verifying: Vec<RunId>,
     /// The worker's last word.
     pub gone: bool,
@@ -372,7 +372,7 @@ pub struct Worker {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Orders {
     /// Cancelled or superseded.
-    pub abandon: Vec<Hold>,
+    pub abandon: Vec<RunLease>,
     /// To be stopped now, and resumed later.
-    pub hand_back: Vec<Hold>,
+    pub hand_back: Vec<RunLease>,
 }

@@ -8,7 +8,7 @@ use crate::{
     repo::Entry,
     sandbox::Sandbox,
     spec::{File, Invalid, one_or_more},
-    work::Agent,
+    task_spec::Agent,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ids::{Name, RunId, TaskId},
+    ids::{CampaignName, RunId, TaskId},
     status::{Cause, Pause, Reason},
     text::counted,
 };
@@ -180,6 +180,6 @@ impl Ruling {
 }
 
 /// The pause of a local campaign that was given work while no command was running it.
-pub fn held(name: &Name) -> Pause {
+pub fn held(name: &CampaignName) -> Pause {
     Pause::new(Cause::Requested, format!("It has work to do. `muster resume {name}` starts that."))
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 
 use crate::{
     harness::{Constraints, Exemption, Harness, Mode, Plugin, Policy, Recordings, Shares},
-    ids::Name,
+    ids::CampaignName,
     learn::Learn,
     model::Sampling,
     phase::Commands,
@@ -16,9 +16,9 @@ use crate::{
     repo::{Entry, Repo, Shorthand},
     row::Tasks,
     sandbox::Sandbox,
+    task_spec::{Agent, TaskSpec},
     units::{Blob, Span, Usd},
     waves::Waves,
-    work::{Agent, Work},
 };
 
 pub const MOST_REPOS: usize = 200_000;
@@ -30,7 +30,7 @@ pub const LARGEST_REQUEST: usize = 64 << 20;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Spec {
-    pub name: Name,
+    pub name: CampaignName,
     /// What the agent is asked to do.
     pub instruction: Option<String>,
     #[serde(default)]
@@ -218,7 +218,7 @@ impl Spec {
     }
 
     /// Checks what no single key can, and gives the work.
-    pub fn work(&self) -> Result<Work, Invalid> {
+    pub fn work(&self) -> Result<TaskSpec, Invalid> {
         let check = Invalid::unless;
         check(!self.repos.is_empty(), "repos", "names no repository")?;
         check(self.repos.len() <= MOST_REPOS, "repos", "has over 200,000 repositories")?;
@@ -231,7 +231,7 @@ impl Spec {
         let lists = self.profiles.iter().map(|profile| &profile.files).chain([&self.files]);
         let bytes: Result<usize, Invalid> = lists.map(|files| check_files(files)).sum();
         check(bytes? <= MOST_FILE_BYTES, "files", "are over 16 MiB")?;
-        let work = Work {
+        let work = TaskSpec {
             instruction: self.instruction.as_deref().map(|text| text.trim().to_owned()),
             sandbox: self.sandbox.clone(),
             files: Arc::new(contents(&self.files).map(|(name, content)| (name.clone(), content.clone())).collect()),

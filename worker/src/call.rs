@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use muster_bus::{self as bus};
 use muster_proto::{
+    backoff::Backoff,
     event::{Event, Reply},
     message::{CallId, Charge, Decision, Permit, Settle, Settlement, Signal, WantPermit},
     model::Model,
@@ -140,9 +141,10 @@ impl<'a> Caller<'a> {
             _ if self.own_failures >= MOST_FAILURES => fail(Reason::ModelFailed),
             // The coordinator holds the whole fleet back.
             Kind::Throttled => return Ok(()),
-            Kind::Unreachable | Kind::Passing | Kind::Overloaded => {
-                let most = 250 << self.failures.min(5);
-                let wait = tokio::time::sleep(Duration::from_millis(fastrand::u64(most / 4..most)));
+            Kind::Unreachable | Kind::Transient | Kind::Overloaded => {
+                let most =
+                    Backoff { first: Duration::from_millis(250), longest: Duration::from_secs(8) }.wait(self.failures);
+                let wait = tokio::time::sleep(most.mul_f64(0.25 + 0.75 * fastrand::f64()));
                 self.context.clock.stopped(wait).await;
                 return Ok(());
             }

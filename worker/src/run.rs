@@ -12,7 +12,7 @@ use muster_proto::{
     learn::Distil,
     message::{Assignment, Finish, Leave},
     status::{Cause, Failure, Pause, Reason},
-    work::Work,
+    task_spec::TaskSpec,
 };
 
 use crate::{
@@ -73,8 +73,8 @@ pub struct Context<'a> {
     pub bus: &'a Bus,
     pub task: &'a Assignment,
     /// The task's own, and the campaign's that it was made from.
-    pub work: &'a Work,
-    pub campaign: &'a Work,
+    pub work: &'a TaskSpec,
+    pub campaign: &'a TaskSpec,
     /// The place of its profile.
     pub profile: Option<usize>,
     pub clock: &'a Clock,
@@ -95,7 +95,7 @@ impl Run<'_> {
         worker: &Worker,
         bus: &Bus,
         task: &Assignment,
-        work: &Work,
+        work: &TaskSpec,
         control: &Control,
     ) -> Result<(), bus::Error> {
         let mut log = bus.run_log(&task.scope, &task.hold.run);
@@ -271,7 +271,7 @@ async fn claim(log: &mut Log, epoch: u64, worker: &str) -> Result<Agent, bus::Er
 }
 
 /// Logs that the run is to go on, if the log does not say so yet. A person's word on the earlier stage goes first.
-async fn resume(log: &mut Log, agent: &mut Agent, work: &Work, task: &Assignment) -> Result<(), bus::Error> {
+async fn resume(log: &mut Log, agent: &mut Agent, work: &TaskSpec, task: &Assignment) -> Result<(), bus::Error> {
     while agent.resumptions != task.resumptions {
         let event = match agent.next(work, task) {
             Next::Do(Action::Decide(verdict)) => Event::Decided { verdict },

@@ -17,11 +17,11 @@ use muster_git::{Cache, Credential};
 use muster_proto::{
     config::{Config, Unset, secret},
     ids::unique,
-    message::{self, Assignment, Claim, Claimed, GetWork, Heartbeat, Hold, Leave, Queued},
+    message::{self, Assignment, Claim, Claimed, GetWork, Heartbeat, Leave, Queued, RunLease},
     sandbox::Sandbox,
     spec::Invalid,
     status::{Cause, Pause},
-    work::Work,
+    task_spec::TaskSpec,
 };
 use tokio::{
     sync::{Mutex, Semaphore, watch},
@@ -82,8 +82,8 @@ pub struct Worker {
     fault: watch::Sender<Option<String>>,
     /// Whether the last heartbeat was answered.
     has_coordinator: AtomicBool,
-    runs: watch::Sender<BTreeMap<Hold, Arc<Control>>>,
-    works: Mutex<HashMap<String, Arc<Work>>>,
+    runs: watch::Sender<BTreeMap<RunLease, Arc<Control>>>,
+    works: Mutex<HashMap<String, Arc<TaskSpec>>>,
 }
 
 /// How the service and a run reach each other.
@@ -105,7 +105,7 @@ impl Worker {
         let id = format!("{host}-{}", unique()[20..].to_lowercase());
         let (engine, git) = tokio::join!(Engine::connect(), muster_git::version());
         let (mut engine, _, gateway) = (engine?, git?, Arc::new(Gateway::new(&config)?));
-        (engine.fittings, engine.pull_patience) = (gateway.fittings.clone(), PULL_PATIENCE);
+        (engine.client_settings, engine.pull_patience) = (gateway.client_settings.clone(), PULL_PATIENCE);
         // A local worker has no other to leave the tasks to, so its first run is its probe.
         if !local {
             engine.probe().await;
@@ -258,7 +258,7 @@ impl Worker {
         message.ack().await.map_err(bus::Error::nats)
     }
 
-    async fn work(&self, bus: &Bus, task: &Assignment) -> Result<Option<Arc<Work>>, bus::Error> {
+    async fn work(&self, bus: &Bus, task: &Assignment) -> Result<Option<Arc<TaskSpec>>, bus::Error> {
         let mut works = self.works.lock().await;
         if let Some(work) = works.get(&task.fingerprint) {
             return Ok(Some(work.clone()));
@@ -371,10 +371,10 @@ async fn keep_alive(message: &Message) {
 }
 
 /// Keeps a run in the heartbeat. Even after a panic, it is dropped from it, and so goes to another worker.
-struct Listed<'a>(&'a Worker, Hold);
+struct Listed<'a>(&'a Worker, RunLease);
 
 impl<'a> Listed<'a> {
-    fn new(worker: &'a Worker, hold: Hold, control: Arc<Control>) -> Self {
+    fn new(worker: &'a Worker, hold: RunLease, control: Arc<Control>) -> Self {
         worker.runs.send_modify(|runs| drop(runs.insert(hold.clone(), control)));
         metrics::BUSY.inc();
         Self(worker, hold)

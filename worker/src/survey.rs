@@ -47,7 +47,8 @@ pub async fn survey(context: Context<'_>, sandbox: &mut Sandbox) -> Result<Strin
         text += &format!("Your working folder is its {}/. Leave the rest alone.\n", repo.folder());
     }
     let hosts = work.agent.allow_hosts.iter().map(ToString::to_string);
-    let reachable: Vec<String> = context.worker.gateway.fittings.registries.iter().cloned().chain(hosts).collect();
+    let reachable: Vec<String> =
+        context.worker.gateway.client_settings.registries.iter().cloned().chain(hosts).collect();
     if !reachable.is_empty() {
         text += &format!("Commands can download from these, and nothing else: {}\n", reachable.join(", "));
     }

@@ -146,8 +146,8 @@ impl<'a> Workspace<'a> {
         let begin = Request::Begin {
             folder: task.repo.folder(),
             env: work.sandbox.env.clone().into_iter().collect(),
-            files: worker.gateway.fittings.files.clone().into_iter().collect(),
-            doors: worker.gateway.doors(work),
+            files: worker.gateway.client_settings.files.clone().into_iter().collect(),
+            listeners: worker.gateway.listeners(work),
         };
         match sandbox.text(begin).await? {
             Ok(_) => Ok(Ok(sandbox)),
@@ -278,7 +278,7 @@ impl<'a> Workspace<'a> {
 impl Context<'_> {
     async fn scanner_kind(&self) -> Result<String, Stop> {
         let caps = muster_proto::sandbox::Sandbox { env: Default::default(), ..self.work.sandbox.clone() };
-        Ok(digest(&(&self.image().await?.volume_prefix, caps, self.worker.gateway.doors(self.work))))
+        Ok(digest(&(&self.image().await?.volume_prefix, caps, self.worker.gateway.listeners(self.work))))
     }
 
     /// `phase` is absent for the agent's own. Waits for a place in the worker's pool, which model calls do not use.
@@ -294,7 +294,7 @@ impl Context<'_> {
         self.control.passes.lock().await.push(pass.clone());
         // `setup` always has the proxy, so that a forgotten host is named.
         let with_proxy = phase == Some(Phase::Setup) || self.work.names_hosts();
-        extras.env.extend(gateway.fittings.env(with_proxy, &self.work.sandbox.env));
+        extras.env.extend(gateway.client_settings.env(with_proxy, &self.work.sandbox.env));
         extras.pass = Some(pass.clone());
         extras.is_check = matches!(phase, Some(Phase::Baseline | Phase::MustFailBefore | Phase::Verify));
         let _place = self.clock.stopped(self.worker.commands.acquire()).await;

@@ -2,15 +2,15 @@
 
 use std::{cell::OnceCell, collections::BTreeMap, path::Path};
 
-use muster_proto::{forge::Forge, repo::Repo};
+use muster_proto::{forge::ForgeConfig, repo::Repo};
 
 use super::{config, resolve};
 use crate::args::Global;
 
 /// The config's forges, or why they are unknown. They are read when an address first needs them.
 pub struct Forges<'a> {
-    read: Box<dyn Fn() -> Result<BTreeMap<String, Forge>, String> + 'a>,
-    all: OnceCell<Result<BTreeMap<String, Forge>, String>>,
+    read: Box<dyn Fn() -> Result<BTreeMap<String, ForgeConfig>, String> + 'a>,
+    all: OnceCell<Result<BTreeMap<String, ForgeConfig>, String>>,
 }
 
 impl<'a> Forges<'a> {

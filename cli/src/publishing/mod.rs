@@ -1,6 +1,6 @@
 //! Discovery and pull requests.
 
-mod orders;
+mod commands;
 mod plan;
 mod tracking;
 
@@ -12,11 +12,11 @@ use std::{
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use muster_proto::{
-    ids::Name,
+    ids::CampaignName,
     pull::{Chosen, Close, Merge, Method, Publish},
 };
 
-use self::orders::Verb;
+use self::commands::Verb;
 pub use self::{
     plan::discover,
     tracking::{check_published, print_requests, refresh, set_aside, settle, summary},
@@ -79,7 +79,7 @@ pub enum Command {
     },
     /// Verify pull requests again where the base has moved, and give failed checks and review comments to the agent
     Upkeep {
-        campaign: Name,
+        campaign: CampaignName,
         /// Repositories or task ids [default: all]
         tasks: Vec<String>,
         #[command(flatten)]
@@ -102,7 +102,7 @@ pub struct Planning {
 
 #[derive(Args)]
 pub struct Target {
-    campaign: Name,
+    campaign: CampaignName,
     /// Repositories or task ids [default: all]
     tasks: Vec<String>,
     /// With --server: queue it, and do not wait
@@ -113,21 +113,21 @@ pub struct Target {
 pub async fn dispatch(global: &Global, command: Command) -> Result<Exit> {
     match command {
         Command::Plan(options) => plan::plan(global, options).await,
-        Command::Publish { target, stop: true, .. } => orders::stop(global, &target.campaign).await,
+        Command::Publish { target, stop: true, .. } => commands::stop(global, &target.campaign).await,
         Command::Publish { target, dry_run, limit, unverified, approved, resume, take_back, .. } => {
             let order =
                 Publish { tasks: target.tasks.clone(), limit, dry_run, unverified, approved, resume, take_back };
-            orders::publish(global, &target, &order).await
+            commands::publish(global, &target, &order).await
         }
         Command::Merge { target, method, without_checks, delete_branch } => {
             let order = Merge { tasks: target.tasks.clone(), method, without_checks, delete_branch };
-            orders::give(global, &target, Verb::Merge { without_checks }, &order).await
+            commands::give(global, &target, Verb::Merge { without_checks }, &order).await
         }
         Command::Close { target, delete_branch } => {
-            orders::give(global, &target, Verb::Close, &Close { tasks: target.tasks.clone(), delete_branch }).await
+            commands::give(global, &target, Verb::Close, &Close { tasks: target.tasks.clone(), delete_branch }).await
         }
         Command::Upkeep { campaign, tasks, watch } => {
-            orders::upkeep(global, &campaign, &Chosen { tasks }, &watch).await
+            commands::upkeep(global, &campaign, &Chosen { tasks }, &watch).await
         }
     }
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt::Display, time::Duration};
 use anyhow::Result;
 use muster_proto::{
     api::{Campaign, Task},
-    ids::Name,
+    ids::CampaignName,
     pull::{Busy, Chosen, Ordered, Pull, Pulls, Wait},
     status::Status,
     text::{counted, headline},
@@ -22,17 +22,17 @@ use crate::{
 const PATIENCE: Duration = Duration::from_secs(15);
 const BETWEEN_NOTES: Duration = Duration::from_secs(10);
 
-async fn pulls(api: &Api, name: &Name) -> Result<Pulls> {
+async fn pulls(api: &Api, name: &CampaignName) -> Result<Pulls> {
     Ok(api.campaign(name).await?.pull_requests.unwrap_or_default())
 }
 
 /// The tasks that the campaign no longer lists, and that have a request.
-pub async fn set_aside(api: &Api, name: &Name) -> Result<Vec<Task>> {
+pub async fn set_aside(api: &Api, name: &CampaignName) -> Result<Vec<Task>> {
     api.all("/v1/tasks?set_aside=true", Some(name.clone())).await
 }
 
 /// After a campaign's tasks have ended: waits for what it publishes by itself.
-pub async fn settle(api: &Api, name: &Name, stop: &CancellationToken) -> Result<()> {
+pub async fn settle(api: &Api, name: &CampaignName, stop: &CancellationToken) -> Result<()> {
     let pulls = wait(api, name, stop, |busy| busy.automatic).await?;
     if pulls != Pulls::default() {
         note(format!("Pull requests: {}. `muster status {name}` lists them.", summary(&pulls)));
@@ -42,7 +42,7 @@ pub async fn settle(api: &Api, name: &Name, stop: &CancellationToken) -> Result<
 }
 
 /// Whether `auto` has published each success that it took, or holds it for approval. Names those that it has not.
-pub fn check_published(name: &Name, tasks: &[Task]) -> bool {
+pub fn check_published(name: &CampaignName, tasks: &[Task]) -> bool {
     let why_not = |pull: &Pull| match &pull.detail {
         _ if pull.published || pull.waits_for == Some(Wait::Approval) => None,
         Some(detail) => Some(one_line(detail)),
@@ -69,7 +69,12 @@ fn one_line(detail: &str) -> String {
 }
 
 /// Until `left` is 0.
-pub(super) async fn wait(api: &Api, name: &Name, stop: &CancellationToken, left: fn(Busy) -> usize) -> Result<Pulls> {
+pub(super) async fn wait(
+    api: &Api,
+    name: &CampaignName,
+    stop: &CancellationToken,
+    left: fn(Busy) -> usize,
+) -> Result<Pulls> {
     let (mut said, mut said_at, mut pause) = (None, Instant::now(), Duration::from_millis(20));
     loop {
         let now = pulls(api, name).await?;
@@ -94,7 +99,7 @@ pub(super) async fn wait(api: &Api, name: &Name, stop: &CancellationToken, left:
 }
 
 /// A private coordinator tracks nothing between commands, so `status` has it look first.
-pub async fn refresh(api: &Api, name: &Name) -> Result<()> {
+pub async fn refresh(api: &Api, name: &CampaignName) -> Result<()> {
     api.post::<Ordered>(&format!("/v1/campaigns/{name}/refresh"), &Chosen::default()).await?;
     let (mut fewest, mut moved_at, mut said_at) = (usize::MAX, Instant::now(), Instant::now());
     loop {

@@ -8,7 +8,7 @@ use anyhow::Result;
 use clap::{Args, Subcommand};
 use muster_proto::{
     api::Affected,
-    ids::Name,
+    ids::CampaignName,
     review::{Group, Members, Review, Ruling, Verdict, Window},
     text::counted,
 };
@@ -28,7 +28,7 @@ pub enum Command {
     /// Serve the pages for local campaigns, and print a link that signs in
     Ui {
         /// The campaign that the link leads to
-        campaign: Option<Name>,
+        campaign: Option<CampaignName>,
         /// Run the tasks of this campaign that the pages retry, answer or send back
         #[arg(long, requires = "campaign")]
         work: bool,
@@ -39,7 +39,7 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct Options {
-    campaign: Name,
+    campaign: CampaignName,
     /// Print the groups, and ask nothing [default where there is no terminal]
     #[arg(long, group = "what")]
     list: bool,
@@ -48,7 +48,7 @@ pub struct Options {
     interactive: bool,
     /// Print every hunk of one group
     #[arg(long, group = "what", value_name = "TICKET")]
-    show: Option<Name>,
+    show: Option<CampaignName>,
     /// Approve groups, by the tickets that the list prints
     #[arg(long, groups = ["what", "ruling"], value_name = "TICKET", num_args = 1..)]
     approve: Vec<String>,
@@ -99,17 +99,17 @@ async fn review(global: &Global, options: Options) -> Result<Exit> {
     if sent_back { run::resume(global, name, watch).await } else { Ok(Exit::Good) }
 }
 
-async fn rule(api: &Api, name: &Name, ruling: &Ruling) -> Result<Affected> {
+async fn rule(api: &Api, name: &CampaignName, ruling: &Ruling) -> Result<Affected> {
     let done: Affected = api.post(&format!("/v1/campaigns/{name}/review"), ruling).await?;
     output::note(format!("{name}: {} in {}", ruling.summary(), counted(done.tasks, "task")));
     Ok(done)
 }
 
-async fn page(api: &Api, name: &Name, skip: usize, limit: u32) -> Result<Review> {
+async fn page(api: &Api, name: &CampaignName, skip: usize, limit: u32) -> Result<Review> {
     api.get(&format!("/v1/campaigns/{name}/review"), &Window { skip: skip.try_into()?, limit }).await
 }
 
-async fn whole(api: &Api, name: &Name) -> Result<Review> {
+async fn whole(api: &Api, name: &CampaignName) -> Result<Review> {
     let mut groups: Vec<Group> = Vec::new();
     loop {
         let mut review = page(api, name, groups.len(), 1000).await?;
@@ -120,7 +120,7 @@ async fn whole(api: &Api, name: &Name) -> Result<Review> {
     }
 }
 
-async fn members(api: &Api, name: &Name, id: &str) -> Result<Members> {
+async fn members(api: &Api, name: &CampaignName, id: &str) -> Result<Members> {
     let mut examples = Vec::new();
     loop {
         let window = Window { skip: examples.len().try_into()?, limit: 1000 };

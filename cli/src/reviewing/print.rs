@@ -1,14 +1,14 @@
 //! Groups in the terminal.
 
 use muster_proto::{
-    ids::Name,
+    ids::CampaignName,
     review::{Example, Failures, Group, Members, Review, Sign, Totals},
     text::counted,
 };
 
 use crate::output::{Ink, paint, say};
 
-pub fn review(name: &Name, review: &Review) {
+pub fn review(name: &CampaignName, review: &Review) {
     totals(name, &review.totals);
     review.groups.iter().for_each(group);
     failures(name, &review.failures);
@@ -17,7 +17,7 @@ pub fn review(name: &Name, review: &Review) {
     }
 }
 
-pub fn totals(name: &Name, totals: &Totals) {
+pub fn totals(name: &CampaignName, totals: &Totals) {
     let Totals { patches, approved_patches, rejected_patches, hunks, groups, waiting_groups } = *totals;
     say(format!(
         "{name}: {} in {}, {waiting_groups} to read. Patches: {approved_patches} of {patches} approved, \
@@ -77,7 +77,7 @@ fn example(Example { repo, hunk, .. }: &Example) {
     }
 }
 
-pub fn failures(name: &Name, groups: &[Failures]) {
+pub fn failures(name: &CampaignName, groups: &[Failures]) {
     for group in groups {
         say("");
         paint([(

@@ -5,7 +5,7 @@ use std::{cell::OnceCell, io::IsTerminal, time::Duration};
 use anyhow::{Result, ensure};
 use muster_proto::{
     api::{Campaign, State},
-    ids::Name,
+    ids::CampaignName,
     review::held,
 };
 use serde_json::json;
@@ -22,14 +22,14 @@ use crate::{
 };
 
 /// A log is kept and read by others, so only a terminal gets the link that signs in.
-pub fn announce(api: &Api, name: &Name) {
+pub fn announce(api: &Api, name: &CampaignName) {
     match (api.is_local(), std::io::stderr().is_terminal()) {
         (true, false) => note(format!("Live page: {} (`muster ui` signs in)", api.page(Some(name)))),
         _ => note(format!("Live page: {}", api.page_that_signs_in(Some(name)))),
     }
 }
 
-pub async fn ui(global: &Global, name: Option<Name>, work: bool, watch: Watch) -> Result<Exit> {
+pub async fn ui(global: &Global, name: Option<CampaignName>, work: bool, watch: Watch) -> Result<Exit> {
     let tell = |api: &Api| {
         let url = api.page_that_signs_in(name.as_ref());
         output::report(global, &json!({"url": url}), || say(&url))
@@ -69,7 +69,7 @@ pub async fn ui(global: &Global, name: Option<Name>, work: bool, watch: Watch) -
 }
 
 /// It also notices when the command that hosts the state folder has gone.
-async fn look(api: &Api, name: Option<&Name>) -> Result<Option<Campaign>> {
+async fn look(api: &Api, name: Option<&CampaignName>) -> Result<Option<Campaign>> {
     match name {
         Some(name) => api.campaign(name).await.map(Some),
         None => api.workers().await.map(|_| None),

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::Result;
 use muster_proto::{
-    ids::Name,
+    ids::CampaignName,
     review::{Group, Ruling, Verdict},
 };
 use tokio::sync::{Mutex, mpsc};
@@ -23,7 +23,7 @@ use crate::{
 
 /// It outlives a change of the state folder's host, which starts `ask_all` again.
 struct Walk<'a> {
-    name: &'a Name,
+    name: &'a CampaignName,
     answers: Mutex<mpsc::UnboundedReceiver<String>>,
     skipped: RefCell<HashSet<String>>,
     /// The group on the screen. After a change of host, an answer is still about that one.
@@ -32,7 +32,7 @@ struct Walk<'a> {
 }
 
 /// Gives whether a task was sent back.
-pub async fn walk(global: &Global, name: &Name) -> Result<bool> {
+pub async fn walk(global: &Global, name: &CampaignName) -> Result<bool> {
     let (sender, answers) = mpsc::unbounded_channel();
     std::thread::spawn(move || stdin().lines().map_while(Result::ok).try_for_each(|line| sender.send(line)));
     let (skipped, shown, sent_back) = Default::default();

@@ -13,7 +13,7 @@ use muster_proto::{
     phase::{Command, DEFAULT_TIMEOUT, Phase},
     repo::Repo,
     sandbox::Sandbox,
-    work::{Layers, Work},
+    task_spec::{Layers, TaskSpec},
 };
 use ring::digest::SHA256;
 use serde::{Deserialize, Serialize};
@@ -39,7 +39,7 @@ pub struct Inputs {
 
 /// Gives the inputs of a campaign's tasks.
 pub struct Fingerprints {
-    pub work: Arc<Work>,
+    pub work: Arc<TaskSpec>,
     /// The parts that all tasks share.
     asked: Digest,
     guards: Digest,
@@ -69,7 +69,7 @@ impl Inputs {
 }
 
 impl Fingerprints {
-    pub fn new(work: Arc<Work>, models: &[Identity]) -> Self {
+    pub fn new(work: Arc<TaskSpec>, models: &[Identity]) -> Self {
         let (harness, no_row) = (&work.harness, Repo::default());
         let forms = || (0..=work.profiles.len()).map(|place| work.layers(Some(place), &no_row));
         let mut all = Self {
@@ -212,7 +212,7 @@ fn guards(harness: &Harness) -> Digest {
     ])
 }
 
-fn means(Work { harness, sampling, .. }: &Work, models: &[Identity]) -> Digest {
+fn means(TaskSpec { harness, sampling, .. }: &TaskSpec, models: &[Identity]) -> Digest {
     let Shares { reserve, repository, results, history } = harness.context;
     let plugin = |it: &Plugin| {
         json!([

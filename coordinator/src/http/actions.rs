@@ -3,7 +3,7 @@
 use axum::{extract::State, http::HeaderMap, response::Redirect};
 use muster_proto::{
     api::{Approval, Selection},
-    ids::{Name, TaskId},
+    ids::{CampaignName, TaskId},
     review::{Ruling, Verdict},
     spec::Invalid,
 };
@@ -61,7 +61,7 @@ impl Fields {
 pub async fn act(
     State(app): State<App>,
     sender: Sender,
-    Path((name, action)): Path<(Name, Action)>,
+    Path((name, action)): Path<(CampaignName, Action)>,
     headers: HeaderMap,
     Form(fields): Form<Fields>,
 ) -> Result<Redirect, Failure> {
@@ -84,7 +84,13 @@ pub async fn act(
     Ok(back_to(from.as_ref().map_or("/", |url| &url[Position::BeforePath..])))
 }
 
-fn retry(core: &mut Core, name: &Name, mut which: Selection, failure: Option<String>, by: &str) -> Result<(), Refusal> {
+fn retry(
+    core: &mut Core,
+    name: &CampaignName,
+    mut which: Selection,
+    failure: Option<String>,
+    by: &str,
+) -> Result<(), Refusal> {
     if let Some(id) = failure {
         let group = failures::group(&tasks_with_a_reason(core, name)).into_iter().find(|group| group.id == id);
         let group = group.ok_or_else(|| Refusal::NotFound("task that fails in that way any more".into()))?;
@@ -93,7 +99,7 @@ fn retry(core: &mut Core, name: &Name, mut which: Selection, failure: Option<Str
     core.give_work(name, |core| core.retry(name, &which, by).map(drop))
 }
 
-fn answer(core: &mut Core, name: &Name, action: Action, fields: Fields, by: &str) -> Result<(), Refusal> {
+fn answer(core: &mut Core, name: &CampaignName, action: Action, fields: Fields, by: &str) -> Result<(), Refusal> {
     let id = fields.task.as_ref().ok_or_else(|| Invalid::new("task", "is missing"))?;
     if question(core, core.task_key(id)?).is_none_or(|asked| Some(asked) != fields.question) {
         return Err(Refusal::Conflict("that has been answered already, and the task has gone on".into()));

@@ -10,7 +10,7 @@ use muster_proto::{
         Affected, Approval, Campaign, Events, Following, NewTask, Page, Paging, Selection, Submitted, Submitting, Task,
         TaskQuery, WhichRun,
     },
-    ids::{Name, TaskId},
+    ids::{CampaignName, TaskId},
     message::Worker,
     spec::{Invalid, Spec},
 };
@@ -91,8 +91,13 @@ impl App {
         Ok(self.bus.run_log(&scope, &run))
     }
 
-    async fn report(&self, name: Name, media_type: &'static str, render: fn(&Campaign, &[Task]) -> String) -> Text {
-        let all_tasks = |core: &Core, name: &Name| {
+    async fn report(
+        &self,
+        name: CampaignName,
+        media_type: &'static str,
+        render: fn(&Campaign, &[Task]) -> String,
+    ) -> Text {
+        let all_tasks = |core: &Core, name: &CampaignName| {
             core.state.tasks_of(name).map(|(key, _)| core.task_view(key)).collect::<Vec<_>>()
         };
         let (campaign, tasks) = self.ask(move |core| Ok((core.campaign_view(&name)?, all_tasks(core, &name)))).await?;
@@ -129,11 +134,11 @@ async fn campaigns(State(app): State<App>, Query(paging): Query<Paging>) -> Answ
     app.answer(move |core| core.campaign_page(&paging)).await
 }
 
-async fn campaign(State(app): State<App>, Path(name): Path<Name>) -> Answer<Campaign> {
+async fn campaign(State(app): State<App>, Path(name): Path<CampaignName>) -> Answer<Campaign> {
     app.answer(move |core| core.campaign_view(&name)).await
 }
 
-async fn delete(State(app): State<App>, by: Sender, Path(name): Path<Name>) -> Answer<Affected> {
+async fn delete(State(app): State<App>, by: Sender, Path(name): Path<CampaignName>) -> Answer<Affected> {
     let order = move |core: &mut Core, by: &str| {
         let tasks = core.campaign_view(&name)?.tasks;
         core.delete(&name)?;
@@ -148,7 +153,11 @@ async fn delete(State(app): State<App>, by: Sender, Path(name): Path<Name>) -> A
     Ok(deleted)
 }
 
-async fn events(State(app): State<App>, Path(name): Path<Name>, Query(from): Query<Following>) -> Answer<Events> {
+async fn events(
+    State(app): State<App>,
+    Path(name): Path<CampaignName>,
+    Query(from): Query<Following>,
+) -> Answer<Events> {
     let deadline = Instant::now() + Duration::from_millis(from.wait_ms.min(30_000).into());
     let mut revision = app.coordinator.revision.clone();
     loop {
@@ -168,18 +177,18 @@ async fn changes_before(deadline: Instant, revision: &mut watch::Receiver<Option
     Instant::now() < deadline && timeout_at(deadline, revision.changed()).await.is_ok()
 }
 
-async fn pause(State(app): State<App>, by: Sender, Path(name): Path<Name>) -> Answer<Campaign> {
+async fn pause(State(app): State<App>, by: Sender, Path(name): Path<CampaignName>) -> Answer<Campaign> {
     app.once(by, move |core, by| core.pause_by(&name, by).and_then(|()| core.campaign_view(&name))).await
 }
 
-async fn resume(State(app): State<App>, by: Sender, Path(name): Path<Name>) -> Answer<Campaign> {
+async fn resume(State(app): State<App>, by: Sender, Path(name): Path<CampaignName>) -> Answer<Campaign> {
     app.once(by, move |core, by| core.resume(&name, by).and_then(|()| core.campaign_view(&name))).await
 }
 
 async fn cancel(
     State(app): State<App>,
     by: Sender,
-    Path(name): Path<Name>,
+    Path(name): Path<CampaignName>,
     Body(which): Body<Selection>,
 ) -> Answer<Affected> {
     app.once(by, move |core, by| Ok(Affected { tasks: core.cancel(&name, &which, by)? })).await
@@ -188,7 +197,7 @@ async fn cancel(
 async fn retry(
     State(app): State<App>,
     by: Sender,
-    Path(name): Path<Name>,
+    Path(name): Path<CampaignName>,
     Body(which): Body<Selection>,
 ) -> Answer<Affected> {
     app.once(by, move |core, by| Ok(Affected { tasks: core.retry(&name, &which, by)? })).await
@@ -197,17 +206,17 @@ async fn retry(
 async fn approve(
     State(app): State<App>,
     by: Sender,
-    Path(name): Path<Name>,
+    Path(name): Path<CampaignName>,
     Body(approval): Body<Approval>,
 ) -> Answer<Affected> {
     app.once(by, move |core, by| Ok(Affected { tasks: core.approve(&name, approval, by)? })).await
 }
 
-async fn junit(State(app): State<App>, Path(name): Path<Name>) -> Text {
+async fn junit(State(app): State<App>, Path(name): Path<CampaignName>) -> Text {
     app.report(name, "application/xml", report::junit).await
 }
 
-async fn markdown(State(app): State<App>, Path(name): Path<Name>) -> Text {
+async fn markdown(State(app): State<App>, Path(name): Path<CampaignName>) -> Text {
     app.report(name, "text/markdown; charset=utf-8", report::markdown).await
 }
 

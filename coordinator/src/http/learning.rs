@@ -1,7 +1,7 @@
 //! The route for recipes.
 
 use axum::{Json, extract::State};
-use muster_proto::{ids::Name, learn::Written};
+use muster_proto::{ids::CampaignName, learn::Written};
 
 use super::{Answer, App, extract::Path, openapi::Routes};
 
@@ -10,7 +10,7 @@ pub fn routes(api: &mut Routes) {
         .gives::<Written>();
 }
 
-async fn recipe(State(app): State<App>, Path((name, number)): Path<(Name, String)>) -> Answer<Written> {
+async fn recipe(State(app): State<App>, Path((name, number)): Path<(CampaignName, String)>) -> Answer<Written> {
     let (scope, (script, run)) =
         app.ask(move |core| Ok((core.campaign(&name)?.scope.clone(), core.recipe(&name, &number)?))).await?;
     let (mut log, mut events) = (app.bus.run_log(&scope, &run), Vec::new());

@@ -32,7 +32,7 @@ use crate::{
     Error, Settings,
     core::{Core, Refusal},
     metrics,
-    review::Desk,
+    review::PatchLoader,
     service::Handle,
 };
 
@@ -46,7 +46,7 @@ struct App {
     bus: Bus,
     settings: Arc<Settings>,
     tokens: Arc<auth::Tokens>,
-    desk: Arc<Desk>,
+    patch_loader: Arc<PatchLoader>,
     /// When a page was last asked for.
     looked_at: watch::Sender<Option<Instant>>,
 }
@@ -89,8 +89,8 @@ pub fn router(coordinator: Handle, bus: Bus, settings: Arc<Settings>, token: Sec
 
     let (router, document) = api.finish();
     let tokens = Arc::new(auth::Tokens::new(token, &settings.config)?);
-    let desk = Arc::new(Desk::new(bus.clone()));
-    let app = App { coordinator, bus, settings, tokens, desk, looked_at: watch::Sender::default() };
+    let patch_loader = Arc::new(PatchLoader::new(bus.clone()));
+    let app = App { coordinator, bus, settings, tokens, patch_loader, looked_at: watch::Sender::default() };
     Ok(router
         .route_layer(middleware::from_fn(extract::bind_key))
         .route_layer(middleware::from_fn_with_state(app.clone(), auth::check))

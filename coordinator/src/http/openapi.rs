@@ -5,7 +5,7 @@ use axum::{
     handler::Handler,
     routing::{MethodFilter, on},
 };
-use muster_proto::{api::Problem, ids::Name};
+use muster_proto::{api::Problem, ids::CampaignName};
 use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings};
 use serde_json::{Value, json};
 
@@ -51,7 +51,7 @@ impl Routes {
         handler: H,
     ) -> Operation<'_> {
         self.router = std::mem::take(&mut self.router).route(path, on(filter, handler));
-        let id = Name::json_schema(&mut self.schemas).to_value()["pattern"].take();
+        let id = CampaignName::json_schema(&mut self.schemas).to_value()["pattern"].take();
         let in_path = path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
         let parameters = in_path.map(
             |name| json!({"name": name, "in": "path", "required": true, "schema": {"type": "string", "pattern": id}}),

@@ -10,7 +10,7 @@ use axum::{
 use minijinja::{Value, context};
 use muster_proto::{
     event::Record,
-    ids::{Name, RunId},
+    ids::{CampaignName, RunId},
     review::Window,
 };
 use serde::Deserialize;
@@ -47,7 +47,12 @@ async fn home(State(app): State<App>, by: By) -> Page {
     show("home.html", by, || values).await
 }
 
-async fn campaign(State(app): State<App>, by: By, Path(name): Path<Name>, Query(filter): Query<Filter>) -> Page {
+async fn campaign(
+    State(app): State<App>,
+    by: By,
+    Path(name): Path<CampaignName>,
+    Query(filter): Query<Filter>,
+) -> Page {
     let snapshot = app.ask(move |core| Snapshot::of(core, &name)).await?;
     show("campaign.html", by, move || snapshot.page(&filter)).await
 }
@@ -61,11 +66,16 @@ fn window(pager: &Pager) -> Window {
     Window { skip: pager.skip as u32, limit: GROUPS_A_PAGE }
 }
 
-async fn review(State(app): State<App>, by: By, Path(name): Path<Name>, Query(Paged { page }): Query<Paged>) -> Page {
+async fn review(
+    State(app): State<App>,
+    by: By,
+    Path(name): Path<CampaignName>,
+    Query(Paged { page }): Query<Paged>,
+) -> Page {
     let all = app.groups(name.clone()).await?;
     let totals = all.totals();
     let pager = Pager::new(page, totals.groups, GROUPS_A_PAGE as usize);
-    let groups = app.desk.page(&all, window(&pager)).await?;
+    let groups = app.patch_loader.page(&all, window(&pager)).await?;
     let campaign = app.ask(move |core| core.campaign_view(&name)).await?;
     show("review.html", by, move || context! { campaign, totals, groups, pager }).await
 }
@@ -73,12 +83,12 @@ async fn review(State(app): State<App>, by: By, Path(name): Path<Name>, Query(Pa
 async fn group(
     State(app): State<App>,
     by: By,
-    Path((name, id)): Path<(Name, Name)>,
+    Path((name, id)): Path<(CampaignName, CampaignName)>,
     Query(Paged { page }): Query<Paged>,
 ) -> Page {
     let all = app.groups(name.clone()).await?;
     let pager = Pager::new(page, all.size_of(id.as_str()), GROUPS_A_PAGE as usize);
-    let members = app.desk.members(&all, id.as_str(), window(&pager)).await?;
+    let members = app.patch_loader.members(&all, id.as_str(), window(&pager)).await?;
     let campaign = app.ask(move |core| core.campaign_view(&name)).await?;
     // Sending its tasks back ends a group, and this is the page that the person then returns to.
     show("group.html", by, move || context! { campaign, members, pager }).await

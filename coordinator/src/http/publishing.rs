@@ -12,7 +12,7 @@ use futures::stream;
 use muster_proto::{
     api::Edit,
     forge::{Plan, Planning},
-    ids::Name,
+    ids::CampaignName,
     pull::{Chosen, Close, Merge, Ordered, Publish},
     repo::Entry,
     spec::Spec,
@@ -96,7 +96,7 @@ async fn edit(State(app): State<App>, Body(mut spec): Body<Spec>) -> Answer<Edit
 async fn publish(
     State(app): State<App>,
     by: Sender,
-    Path(name): Path<Name>,
+    Path(name): Path<CampaignName>,
     Body(order): Body<Publish>,
 ) -> Answer<Ordered> {
     if !order.dry_run {
@@ -108,14 +108,14 @@ async fn publish(
     Ok(Json(Ordered { previews: previews.await?, ..ordered }))
 }
 
-async fn stop_publishing(State(app): State<App>, by: Sender, Path(name): Path<Name>) -> Answer<Ordered> {
+async fn stop_publishing(State(app): State<App>, by: Sender, Path(name): Path<CampaignName>) -> Answer<Ordered> {
     app.once(by, move |core, by| core.stop_publishing(&name, by)).await
 }
 
 async fn merge(
     State(app): State<App>,
     by: Sender,
-    Path(name): Path<Name>,
+    Path(name): Path<CampaignName>,
     Body(order): Body<Merge>,
 ) -> Answer<Ordered> {
     app.once(by, move |core, by| core.merge(&name, order, by)).await
@@ -124,7 +124,7 @@ async fn merge(
 async fn close(
     State(app): State<App>,
     by: Sender,
-    Path(name): Path<Name>,
+    Path(name): Path<CampaignName>,
     Body(order): Body<Close>,
 ) -> Answer<Ordered> {
     app.once(by, move |core, by| core.close(&name, order, by)).await
@@ -133,12 +133,12 @@ async fn close(
 async fn upkeep(
     State(app): State<App>,
     by: Sender,
-    Path(name): Path<Name>,
+    Path(name): Path<CampaignName>,
     Body(which): Body<Chosen>,
 ) -> Answer<Ordered> {
     app.once(by, move |core, by| core.upkeep(&name, which, by)).await
 }
 
-async fn refresh(State(app): State<App>, Path(name): Path<Name>, Body(which): Body<Chosen>) -> Answer<Ordered> {
+async fn refresh(State(app): State<App>, Path(name): Path<CampaignName>, Body(which): Body<Chosen>) -> Answer<Ordered> {
     app.answer(move |core| core.refresh(&name, which)).await
 }

@@ -8,7 +8,7 @@ use axum::{
 };
 use muster_proto::{
     api::{Affected, Task},
-    ids::Name,
+    ids::CampaignName,
     review::{Members, Review, Ruling, Window},
     spec::Invalid,
 };
@@ -34,7 +34,7 @@ pub fn routes(api: &mut Routes) {
 }
 
 /// The campaign's failures need no more than these.
-pub fn tasks_with_a_reason(core: &Core, name: &Name) -> Vec<Task> {
+pub fn tasks_with_a_reason(core: &Core, name: &CampaignName) -> Vec<Task> {
     core.state.tasks_of(name).filter(|(_, task)| task.failure().is_some()).map(|(key, _)| core.task_view(key)).collect()
 }
 
@@ -43,48 +43,52 @@ fn check(window: Window) -> Result<(), Invalid> {
 }
 
 impl App {
-    pub(super) async fn groups(&self, name: Name) -> Result<Groups, Failure> {
+    pub(super) async fn groups(&self, name: CampaignName) -> Result<Groups, Failure> {
         let (scope, patches) = self.ask(move |core| core.patches(&name)).await?;
-        Ok(self.desk.group(scope, patches).await?)
+        Ok(self.patch_loader.group(scope, patches).await?)
     }
 
-    pub(super) async fn rule(&self, name: Name, ruling: Ruling, by: Sender) -> Answer<Affected> {
+    pub(super) async fn rule(&self, name: CampaignName, ruling: Ruling, by: Sender) -> Answer<Affected> {
         // A note makes its own ticket stale, so that is a refusal only if the order is new.
         let covered = self.groups(name.clone()).await?.covered_by(&ruling.tickets);
         self.once(by, move |core, by| Ok(Affected { tasks: core.rule(&name, ruling, covered?, by)? })).await
     }
 }
 
-async fn review(State(app): State<App>, Path(name): Path<Name>, Query(window): Query<Window>) -> Answer<Review> {
+async fn review(
+    State(app): State<App>,
+    Path(name): Path<CampaignName>,
+    Query(window): Query<Window>,
+) -> Answer<Review> {
     check(window)?;
     let all = app.groups(name.clone()).await?;
     let tasks = app.ask(move |core| Ok(tasks_with_a_reason(core, &name))).await?;
-    let groups = app.desk.page(&all, window).await?;
+    let groups = app.patch_loader.page(&all, window).await?;
     Ok(Json(Review { totals: all.totals(), groups, failures: failures::group(&tasks) }))
 }
 
 async fn members(
     State(app): State<App>,
-    Path((name, group)): Path<(Name, Name)>,
+    Path((name, group)): Path<(CampaignName, CampaignName)>,
     Query(window): Query<Window>,
 ) -> Answer<Members> {
     check(window)?;
-    let members = app.desk.members(&app.groups(name).await?, group.as_str(), window).await?;
+    let members = app.patch_loader.members(&app.groups(name).await?, group.as_str(), window).await?;
     Ok(Json(members.ok_or_else(|| Refusal::NotFound(format!("group `{group}` among the patches as they are now")))?))
 }
 
 async fn rule(
     State(app): State<App>,
     by: Sender,
-    Path(name): Path<Name>,
+    Path(name): Path<CampaignName>,
     Body(ruling): Body<Ruling>,
 ) -> Answer<Affected> {
     app.rule(name, ruling, by).await
 }
 
-async fn report(State(app): State<App>, Path(name): Path<Name>) -> Result<impl IntoResponse, Failure> {
+async fn report(State(app): State<App>, Path(name): Path<CampaignName>) -> Result<impl IntoResponse, Failure> {
     let all = app.groups(name.clone()).await?;
-    let groups = app.desk.page(&all, Window { skip: 0, limit: 200 }).await?;
+    let groups = app.patch_loader.page(&all, Window { skip: 0, limit: 200 }).await?;
     let snapshot = app.ask(move |core| pages::Snapshot::of(core, &name)).await?;
     let headers =
         [(CONTENT_TYPE, "text/html; charset=utf-8".into()), (CONTENT_SECURITY_POLICY, pages::report_policy())];

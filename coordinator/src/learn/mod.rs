@@ -3,12 +3,12 @@
 
 mod results;
 mod rounds;
-mod sketch;
+mod similarity;
 mod views;
 
 use jiff::Timestamp;
 use muster_proto::{
-    ids::{Name, RunId, digest},
+    ids::{CampaignName, RunId, digest},
     learn::{Distil, Guidance, Recipe, RecipeState},
 };
 use serde::{Deserialize, Serialize};
@@ -29,7 +29,7 @@ tables! {
 }
 
 /// A campaign, and a digest of one profile's change. Recipes outlive edits of what checks them.
-type TrackKey = (Name, String);
+type TrackKey = (CampaignName, String);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Track {
@@ -156,7 +156,7 @@ impl Core {
     }
 
     /// Keeps a campaign's recipes under another digest.
-    pub fn move_track(&mut self, name: &Name, from: &str, to: Option<&String>) {
+    pub fn move_track(&mut self, name: &CampaignName, from: &str, to: Option<&String>) {
         if let Some((to, track)) =
             to.and_then(|to| Some((to, self.learning.tracks.remove(&(name.clone(), from.into()))?)))
         {
@@ -165,7 +165,7 @@ impl Core {
     }
 
     /// The campaign is about to be deleted.
-    pub fn forget_learning(&mut self, name: &Name) {
+    pub fn forget_learning(&mut self, name: &CampaignName) {
         for track in self.tracks_of(name).map(|(key, _)| key.clone()).collect::<Vec<_>>() {
             self.end_distilling(&track, Ending::Interrupted("the campaign was deleted".into()));
             self.learning.tracks.remove(&track);
@@ -173,7 +173,7 @@ impl Core {
         self.state.all_tasks_of(name).for_each(|(key, _)| drop(self.learning.notes.remove(key)));
     }
 
-    fn tracks_of<'a>(&'a self, name: &'a Name) -> impl Iterator<Item = (&'a TrackKey, &'a Track)> {
+    fn tracks_of<'a>(&'a self, name: &'a CampaignName) -> impl Iterator<Item = (&'a TrackKey, &'a Track)> {
         self.learning.tracks.range((name.clone(), String::new())..).take_while(move |(key, _)| key.0 == *name)
     }
 }

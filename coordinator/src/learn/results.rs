@@ -1,7 +1,7 @@
 //! What a run's end means for learning: a task waits, or a recipe is admitted, rejected or withdrawn.
 
 use muster_proto::{
-    ids::{Name, RunId},
+    ids::{CampaignName, RunId},
     learn::{Fit, Learned, RecipeState, Trial},
     message::Outcome,
     pull::PullState,
@@ -9,7 +9,7 @@ use muster_proto::{
     text::{headline, shorten},
 };
 
-use super::{Attempt, Note, Track, TrackKey, sketch::likeness};
+use super::{Attempt, Note, Track, TrackKey, similarity::likeness};
 use crate::{
     campaigns::Base,
     core::Core,
@@ -115,14 +115,14 @@ impl Core {
     }
 
     /// A distilling run's prompt is made from the spec, so it does not outlive an edit.
-    pub fn interrupt_distilling(&mut self, name: &Name) {
+    pub fn interrupt_distilling(&mut self, name: &CampaignName) {
         for key in self.tracks_of(name).map(|(key, _)| key.clone()).collect::<Vec<_>>() {
             self.end_distilling(&key, Ending::Interrupted("the spec changed while it was being written".into()));
         }
     }
 
     /// Stops a distilling run whose campaign no longer has a use for it.
-    pub fn review_distilling(&mut self, name: &Name) {
+    pub fn review_distilling(&mut self, name: &CampaignName) {
         let is_idle = |(key, track): &(&TrackKey, &Track)| {
             track.distilling().and_then(|run| self.state.runs.get(run)).is_some_and(|run| {
                 let is_open = |(_, task): (_, &Task)| task.end.is_none() && task.profile == track.profile;
@@ -162,7 +162,7 @@ impl Core {
     }
 
     /// What a withdrawn recipe did may be on a forge already, where only a person can judge it.
-    fn name_pull_requests(&mut self, name: &Name, tasks: &[TaskKey]) {
+    fn name_pull_requests(&mut self, name: &CampaignName, tasks: &[TaskKey]) {
         let pulls = tasks.iter().filter_map(|key| self.pull_view(key)).filter(|pull| pull.state != PullState::Closed);
         let named: Vec<String> = pulls.filter_map(|pull| Some(format!("{} ({})", pull.url?, pull.state))).collect();
         if !named.is_empty() {

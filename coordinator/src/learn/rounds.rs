@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use muster_proto::{
-    ids::Name,
+    ids::CampaignName,
     learn::{Case, Distil, RecipeState},
     status::Status,
     text::counted,
 };
 
-use super::{Attempt, Track, TrackKey, sketch::Crowd};
+use super::{Attempt, Track, TrackKey, similarity::Crowd};
 use crate::{
     core::Core,
     endings::retry_wait,
@@ -53,7 +53,7 @@ impl Track {
 }
 
 impl Core {
-    pub fn advance_learning(&mut self, name: &Name) {
+    pub fn advance_learning(&mut self, name: &CampaignName) {
         let mut rounds: BTreeMap<Option<usize>, Round> = BTreeMap::new();
         let mut is_scanning = false;
         for (key, task) in self.state.tasks_of(name).filter(|(key, _)| self.may_learn(key)) {

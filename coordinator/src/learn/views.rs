@@ -1,7 +1,7 @@
 //! Recipes as the API shows them.
 
 use muster_proto::{
-    ids::{Name, RunId},
+    ids::{CampaignName, RunId},
     learn::{self, Distilling, RecipeState, RecipeView},
 };
 
@@ -9,7 +9,7 @@ use super::Attempt;
 use crate::core::{Core, Refusal};
 
 impl Core {
-    pub fn learning_view(&self, name: &Name) -> Option<learn::Learning> {
+    pub fn learning_view(&self, name: &CampaignName) -> Option<learn::Learning> {
         let campaign = &self.state.campaigns[name];
         let is_current = |track: &String| self.fingerprints[name].tracks().any(|it| it == track);
         let mut view = learn::Learning {
@@ -47,17 +47,17 @@ impl Core {
     }
 
     /// A recipe's script, and the run that wrote it.
-    pub fn recipe(&self, name: &Name, number: &str) -> Result<(String, RunId), Refusal> {
+    pub fn recipe(&self, name: &CampaignName, number: &str) -> Result<(String, RunId), Refusal> {
         let attempt = self.attempts_of(name).find(|attempt| attempt.number.to_string() == number);
         let attempt = attempt.ok_or_else(|| Refusal::NotFound(format!("recipe {number} in `{name}`")))?;
         Ok((attempt.script.clone(), attempt.run.clone()))
     }
 
-    pub(super) fn attempts_of<'a>(&'a self, name: &'a Name) -> impl Iterator<Item = &'a Attempt> {
+    pub(super) fn attempts_of<'a>(&'a self, name: &'a CampaignName) -> impl Iterator<Item = &'a Attempt> {
         self.tracks_of(name).flat_map(|(_, track)| &track.attempts)
     }
 
-    pub(super) fn solved_by(&self, name: &Name, recipe: u32) -> usize {
+    pub(super) fn solved_by(&self, name: &CampaignName, recipe: u32) -> usize {
         let made = self.state.tasks_of(name).filter_map(|(_, task)| task.success_made());
         made.filter(|made| !made.by_agent && made.recipes.contains(&recipe)).count()
     }

@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use fastrand::Rng;
 use jiff::Timestamp;
 use muster_proto::{
-    ids::{Name, RunId},
+    ids::{CampaignName, RunId},
     message::*,
     price::{Price, Spend, Usage},
     units::Usd,
@@ -26,7 +26,7 @@ struct Slot {
     id: usize,
     queued: Queued,
     delivery: u64,
-    hold: Option<Hold>,
+    hold: Option<RunLease>,
     calls: u64,
     asking: Option<WantPermit>,
     settling: Option<Settle>,
@@ -45,7 +45,7 @@ struct World {
     bill: BTreeMap<RunId, Spend>,
 }
 
-fn name() -> Name {
+fn name() -> CampaignName {
     "c".parse().unwrap()
 }
 

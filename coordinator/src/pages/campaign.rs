@@ -5,7 +5,7 @@ use std::{cmp::Reverse, collections::HashSet};
 use minijinja::{Error, Value, context};
 use muster_proto::{
     api::{Campaign, Task},
-    ids::Name,
+    ids::CampaignName,
     review::{Failures, Group, Totals},
     status::Status,
 };
@@ -54,7 +54,7 @@ enum Sort {
 }
 
 impl Snapshot {
-    pub fn of(core: &Core, name: &Name) -> Result<Self, Refusal> {
+    pub fn of(core: &Core, name: &CampaignName) -> Result<Self, Refusal> {
         let keys = || core.state.tasks_of(name).map(|(key, _)| key);
         let set_aside = core.state.all_tasks_of(name).filter(|(key, _)| core.is_set_aside_with_request(key));
         Ok(Self {

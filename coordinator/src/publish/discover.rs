@@ -8,13 +8,13 @@ use muster_git::Remote;
 use muster_proto::{ids::digest, repo::Repo, status::Reason};
 use regex::{Regex, RegexBuilder};
 
-use super::outside::Outside;
+use super::remotes::Remotes;
 use crate::{Settings, policy::check_repo};
 
 const AT_ONCE: usize = 8;
 
 pub struct Discovery<'a> {
-    pub outside: &'a Outside,
+    pub remotes: &'a Remotes,
     pub settings: &'a Settings,
     pub left_out: BTreeMap<String, usize>,
 }
@@ -29,7 +29,7 @@ impl Discovery<'_> {
         let excluded = Patterns::for_repos(&query.exclude)?;
         let mut found = match &query.forge {
             Some(name) => {
-                let forge = self.outside.forge(name)?;
+                let forge = self.remotes.forge(name)?;
                 let entry =
                     |name: String| Repo { url: forge.config.clone_url(&name), name: Some(name), ..model.clone() };
                 self.projects(&forge, query).await?.into_iter().map(entry).collect()
@@ -97,13 +97,13 @@ impl Discovery<'_> {
 
     /// By git, since a forge's listing of a large tree stops short.
     async fn folders(&mut self, repos: Vec<Repo>, marker: &str) -> Result<Vec<Repo>, ForgeError> {
-        let (outside, marker) = (self.outside, &Patterns::for_files(marker)?);
+        let (remotes, marker) = (self.remotes, &Patterns::for_files(marker)?);
         let listings = each(&repos, |repo| async move {
-            let remote = match locate(&outside.config, &repo.url) {
-                Some((forge, project)) => outside.forge(forge)?.remote(project).await?,
+            let remote = match locate(&remotes.config, &repo.url) {
+                Some((forge, project)) => remotes.forge(forge)?.remote(project).await?,
                 None => Remote { url: repo.url.clone(), credential: None },
             };
-            let files = match outside.bench()?.files(&remote, repo.git_ref.as_deref()).await {
+            let files = match remotes.scratch()?.files(&remote, repo.git_ref.as_deref()).await {
                 Err(muster_git::Error::Task(failure)) if failure.reason == Reason::RefNotFound => Vec::new(),
                 listed => listed.map_err(|error| ForgeError::Permanent(format!("{repo}: {error}")))?,
             };

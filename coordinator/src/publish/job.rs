@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use muster_bus::Bus;
-use muster_forge::{Branches, Forge, ForgeError, Remark, RemotePull, Retries};
-use muster_git::{Bench, Remote};
+use muster_forge::{Forge, ForgeError, PullBranches, Remark, RemotePull, Retries};
+use muster_git::{Remote, ScratchRepo};
 use muster_proto::{
     ids::TaskId,
     pull::{Checks, PullState},
@@ -14,8 +14,8 @@ use tokio::task::JoinSet;
 
 use super::{
     outcome::Report,
-    outside::Outside,
-    request::{Clock, Merging, Pushed, Request, Want},
+    record::{Clock, DesiredState, Merging, PullRecord, Pushed},
+    remotes::Remotes,
     upkeep::Findings,
     wording::Proposal,
 };
@@ -33,15 +33,15 @@ pub struct Job {
     pub task: TaskId,
     pub repo: Repo,
     /// What it is for, unless it only looks.
-    pub want: Option<Want>,
+    pub want: Option<DesiredState>,
     pub step: Step,
-    pub request: Request,
+    pub request: PullRecord,
     pub clock: Clock,
 }
 
 pub enum Step {
     Publish(Box<Proposal>),
-    Look,
+    Poll,
     Upkeep { feedback: bool },
     Merge(Merging),
     Close { delete_branch: bool },
@@ -58,19 +58,19 @@ impl Step {
                 u32::from(settings.fork) + if proposal.branch_only { 0 } else { request }
             }
             Self::Merge(_) | Self::Close { .. } => 1,
-            Self::Look | Self::Upkeep { .. } => 0,
+            Self::Poll | Self::Upkeep { .. } => 0,
         }
     }
 }
 
 /// Works the queue for as long as the coordinator lives.
 pub async fn serve(coordinator: &Handle, bus: &Bus, settings: &Settings) {
-    let (outside, mut running) = (Arc::new(Outside::new(&settings.config, Retries::ByTheCaller)), JoinSet::new());
+    let (remotes, mut running) = (Arc::new(Remotes::new(&settings.config, Retries::ByTheCaller)), JoinSet::new());
     loop {
         match coordinator.ask(|core| core.next_jobs()).await {
             Ok(jobs) => {
                 for job in jobs {
-                    running.spawn(work(Arc::new(job), outside.clone(), coordinator.clone(), bus.clone()));
+                    running.spawn(work(Arc::new(job), remotes.clone(), coordinator.clone(), bus.clone()));
                 }
             }
             // The next leader starts them again.
@@ -83,10 +83,10 @@ pub async fn serve(coordinator: &Handle, bus: &Bus, settings: &Settings) {
     }
 }
 
-async fn work(job: Arc<Job>, outside: Arc<Outside>, coordinator: Handle, bus: Bus) {
+async fn work(job: Arc<Job>, remotes: Arc<Remotes>, coordinator: Handle, bus: Bus) {
     let mut report = Report::default();
-    let errand = Errand { job: &job, outside: &outside, coordinator: &coordinator, bus: &bus };
-    let ended = tokio::time::timeout(LONGEST_JOB, Box::pin(errand.run(&mut report))).await;
+    let context = JobContext { job: &job, remotes: &remotes, coordinator: &coordinator, bus: &bus };
+    let ended = tokio::time::timeout(LONGEST_JOB, Box::pin(context.run(&mut report))).await;
     report.fault = ended.unwrap_or_else(|_| Err(ForgeError::Transient("it took over an hour".into()))).err();
     if let Some(fault) = &report.fault {
         tracing::info!(campaign = %job.key.0, repo = %job.repo, "a pull request's job failed: {fault}");
@@ -95,9 +95,9 @@ async fn work(job: Arc<Job>, outside: Arc<Outside>, coordinator: Handle, bus: Bu
 }
 
 /// A job, and the means to do it.
-pub struct Errand<'a> {
+pub struct JobContext<'a> {
     pub job: &'a Arc<Job>,
-    pub outside: &'a Outside,
+    pub remotes: &'a Remotes,
     pub coordinator: &'a Handle,
     pub bus: &'a Bus,
 }
@@ -108,7 +108,7 @@ impl From<NotLeading> for ForgeError {
     }
 }
 
-impl Errand<'_> {
+impl JobContext<'_> {
     async fn run(&self, report: &mut Report) -> Result<(), ForgeError> {
         match (&self.job.step, &self.job.request.pushed) {
             (Step::Publish(proposal), _) => self.publish(proposal, report).await,
@@ -116,7 +116,7 @@ impl Errand<'_> {
                 report.withdrawn = matches!(step, Step::Close { .. });
                 Ok(())
             }
-            (Step::Look, Some(pushed)) => self.look(pushed, report).await.map(drop),
+            (Step::Poll, Some(pushed)) => self.look(pushed, report).await.map(drop),
             (Step::Upkeep { feedback }, Some(pushed)) => self.survey(pushed, *feedback, report).await,
             (Step::Merge(how), Some(pushed)) => self.merge(pushed, *how, report).await,
             (Step::Close { delete_branch }, Some(pushed)) => self.close(pushed, *delete_branch, report).await,
@@ -124,7 +124,7 @@ impl Errand<'_> {
     }
 
     pub fn forge(&self) -> Result<Arc<Forge>, ForgeError> {
-        self.outside.forge(&self.job.request.forge)
+        self.remotes.forge(&self.job.request.forge)
     }
 
     /// A plain remote is reached with git's own credentials.
@@ -142,7 +142,7 @@ impl Errand<'_> {
     }
 
     /// By its number if that is known. Otherwise a crash may have lost it.
-    pub async fn find(&self, place: &Branches) -> Result<Option<RemotePull>, ForgeError> {
+    pub async fn find(&self, place: &PullBranches) -> Result<Option<RemotePull>, ForgeError> {
         match &self.job.request.seen {
             _ if self.job.request.forge.is_empty() => Ok(None),
             Some(seen) => self.forge()?.request(&place.project, seen.number).await.map(Some),
@@ -173,22 +173,22 @@ impl Errand<'_> {
             }
             remarks.extend(forge.comments(&place.project, found.number, heard).await?);
         }
-        let bench = self.outside.bench()?;
+        let scratch = self.remotes.scratch()?;
         let (base_tip, branch_tip) = tokio::try_join!(
-            self.tip(&bench, &place.project, &place.base),
-            self.tip(&bench, place.head(), &place.branch)
+            self.tip(&scratch, &place.project, &place.base),
+            self.tip(&scratch, place.head(), &place.branch)
         )?;
         report.findings = Some(Findings { base_tip, branch_tip, remarks });
         Ok(())
     }
 
-    async fn tip(&self, bench: &Bench<'_>, project: &str, branch: &str) -> Result<Option<String>, ForgeError> {
-        Ok(bench.branches(&self.remote(project).await?, &[branch]).await?.tips.remove(branch))
+    async fn tip(&self, scratch: &ScratchRepo<'_>, project: &str, branch: &str) -> Result<Option<String>, ForgeError> {
+        Ok(scratch.branches(&self.remote(project).await?, &[branch]).await?.tips.remove(branch))
     }
 
     async fn merge(&self, pushed: &Pushed, how: Merging, report: &mut Report) -> Result<(), ForgeError> {
         let Some(found) = self.look(pushed, report).await? else { return Ok(()) };
-        let now = Request { seen: report.seen.clone(), ..self.job.request.clone() };
+        let now = PullRecord { seen: report.seen.clone(), ..self.job.request.clone() };
         if now.is_green(self.job.clock, how.without_checks) {
             let (forge, project) = (self.forge()?, &pushed.place.project);
             let method = match how.method {
@@ -225,10 +225,10 @@ impl Errand<'_> {
 
     /// Not if it holds anyone else's commit.
     async fn delete_branch(&self, Pushed { place, commit, .. }: &Pushed) -> Result<(), ForgeError> {
-        let bench = self.outside.bench()?;
-        match self.tip(&bench, place.head(), &place.branch).await? {
+        let scratch = self.remotes.scratch()?;
+        match self.tip(&scratch, place.head(), &place.branch).await? {
             Some(tip) if tip == *commit => {
-                Ok(bench.push(&self.remote(place.head()).await?, &place.branch, (Some(commit), None), None).await?)
+                Ok(scratch.push(&self.remote(place.head()).await?, &place.branch, (Some(commit), None), None).await?)
             }
             Some(_) => {
                 Err(ForgeError::Permanent(format!("{} has someone else's commits, so it was kept", place.branch)))

@@ -1,20 +1,20 @@
 //! From a forge's repositories to merged pull requests.
 //!
-//! An order (`orders.rs`) only stores what is wanted of each task's [`Request`]. `queue.rs` decides, without I/O, which
+//! A command (`commands.rs`) only stores what is wanted of each task's [`PullRecord`]. `queue.rs` decides, without I/O, which
 //! may be done now; `job.rs` does it; `outcome.rs` takes in what came of it. Every job first asks the forge what is
 //! there already, so doing one twice does no harm.
 
+mod commands;
 mod discover;
 mod job;
-mod orders;
 mod outcome;
-mod outside;
 mod pace;
 mod pause;
 mod plan;
 mod push;
 mod queue;
-mod request;
+mod record;
+mod remotes;
 mod take_back;
 mod text;
 mod upkeep;
@@ -28,7 +28,7 @@ use std::{
 
 use jiff::Timestamp;
 use muster_proto::{
-    ids::{Name, RunId},
+    ids::{CampaignName, RunId},
     pull::PullRequest,
     status::Status,
 };
@@ -37,7 +37,7 @@ pub use self::{job::serve, plan::plan};
 use self::{
     pace::Pace,
     queue::{Flight, Line},
-    request::{Request, Want},
+    record::{DesiredState, PullRecord},
 };
 use crate::{
     Mode,
@@ -49,9 +49,9 @@ use crate::{
 tables! {
     Publishing, PublishingRows {
         /// Each campaign's `pull_request` key.
-        settings: Name => Arc<PullRequest>,
-        lines: Name => Line,
-        requests: TaskKey => Request,
+        settings: CampaignName => Arc<PullRequest>,
+        lines: CampaignName => Line,
+        requests: TaskKey => PullRecord,
         /// By forge.
         paces: String => Pace,
     }
@@ -69,24 +69,24 @@ pub struct Live {
     next_look: HashMap<String, Timestamp>,
     flights: HashMap<TaskKey, Flight>,
     /// When each campaign last started a job, so that they take turns.
-    served_at: HashMap<Name, Timestamp>,
+    served_at: HashMap<CampaignName, Timestamp>,
     /// The limit that each campaign's queue waits for.
-    held: HashMap<Name, String>,
+    held: HashMap<CampaignName, String>,
 }
 
 impl Publishing {
-    fn of(&self, name: &Name) -> impl Iterator<Item = (&TaskKey, &Request)> {
+    fn of(&self, name: &CampaignName) -> impl Iterator<Item = (&TaskKey, &PullRecord)> {
         self.requests.range(keys_of(name))
     }
 
-    pub fn settings_of(&self, name: &Name) -> Arc<PullRequest> {
+    pub fn settings_of(&self, name: &CampaignName) -> Arc<PullRequest> {
         self.settings.get(name).cloned().unwrap_or_default()
     }
 }
 
 impl Core {
     /// A spec was submitted.
-    pub fn configure_publishing(&mut self, name: &Name, request: Option<PullRequest>) {
+    pub fn configure_publishing(&mut self, name: &CampaignName, request: Option<PullRequest>) {
         let settings = request.unwrap_or_default();
         if *self.publishing.settings_of(name) != settings {
             self.publishing.settings.insert(name.clone(), Arc::new(settings));
@@ -94,7 +94,7 @@ impl Core {
     }
 
     /// With `auto`, takes up the results that these tasks have already.
-    pub fn offer_results(&mut self, name: &Name, keys: &[TaskKey]) {
+    pub fn offer_results(&mut self, name: &CampaignName, keys: &[TaskKey]) {
         let is_automatic = self.publishing.settings_of(name).auto;
         for key in keys {
             if is_automatic && self.state.tasks[key].end.is_some() {
@@ -116,7 +116,7 @@ impl Core {
             self.change_request(key, |request| (request.redo, request.upkept) = (None, upkept));
         }
         let is_closing =
-            self.publishing.requests.get(key).is_some_and(|it| matches!(it.want, Some(Want::Close { .. })));
+            self.publishing.requests.get(key).is_some_and(|it| matches!(it.want, Some(DesiredState::Close { .. })));
         if is_fit && !self.is_rejected(key) && !is_closing && self.is_outdated(key) {
             self.queue_publication(key, None);
         }
@@ -133,7 +133,7 @@ impl Core {
     }
 
     /// The campaign is about to be deleted. Its requests stay on the forge.
-    pub fn forget_pulls(&mut self, name: &Name) {
+    pub fn forget_pulls(&mut self, name: &CampaignName) {
         for key in self.publishing.of(name).map(|(key, _)| key.clone()).collect::<Vec<_>>() {
             self.drop_request(&key);
         }
@@ -154,7 +154,7 @@ impl Core {
     }
 
     /// Stores the request, and tells those who follow the task, only if it did change.
-    fn change_request(&mut self, key: &TaskKey, change: impl FnOnce(&mut Request)) {
+    fn change_request(&mut self, key: &TaskKey, change: impl FnOnce(&mut PullRecord)) {
         let Some(before) = self.publishing.requests.get(key) else { return };
         let mut request = before.clone();
         change(&mut request);
@@ -164,11 +164,11 @@ impl Core {
         }
     }
 
-    fn want(&mut self, key: &TaskKey, want: Want) {
+    fn want(&mut self, key: &TaskKey, want: DesiredState) {
         self.publisher.awake.insert(key.clone());
         self.change_request(key, |request| {
             // An order to merge does not mend what publishing or upkeep left for a person.
-            request.problem.take_if(|_| request.merge_failed || !matches!(want, Want::Merge(_)));
+            request.problem.take_if(|_| request.merge_failed || !matches!(want, DesiredState::Merge(_)));
             (request.want, request.attempts, request.not_before) = (Some(want), 0, None);
         });
     }

@@ -1,14 +1,12 @@
 //! Takes in what a job found or did.
 
-use std::time::Duration;
-
 use muster_forge::{ForgeError, Mergeable, ObservedState};
-use muster_proto::{pull::Checks, text::shorten};
+use muster_proto::{backoff::Backoff, pull::Checks, text::shorten};
 
 use super::{
     job::Job,
     pause::Until,
-    request::{Applied, Pushed, Request, Want},
+    record::{Applied, DesiredState, PullRecord, Pushed},
     upkeep::Findings,
 };
 use crate::{Mode, core::Core};
@@ -32,16 +30,18 @@ impl Core {
     /// A job asks this just before it writes, which a coordinator that has lost the lead cannot.
     pub(super) fn is_still_wanted(&self, job: &Job) -> bool {
         let Job { key, want, .. } = job;
-        let result_stands = |request: &Request| match want {
-            Some(Want::Publish(run)) => self.state.tasks[key].listed && self.state.tasks[key].run.as_ref() == Some(run),
-            Some(Want::Merge(_)) => self.may_merge(key, request),
+        let result_stands = |request: &PullRecord| match want {
+            Some(DesiredState::Publish(run)) => {
+                self.state.tasks[key].listed && self.state.tasks[key].run.as_ref() == Some(run)
+            }
+            Some(DesiredState::Merge(_)) => self.may_merge(key, request),
             _ => true,
         };
         self.request_of(job).is_some_and(|it| it.want == *want && self.is_due(key, it) && result_stands(it))
     }
 
     /// Nothing if the task has gone to another repository or branch since the job began.
-    fn request_of(&self, job: &Job) -> Option<&Request> {
+    fn request_of(&self, job: &Job) -> Option<&PullRecord> {
         self.publishing
             .requests
             .get(&job.key)
@@ -99,13 +99,14 @@ impl Core {
                 Some(ForgeError::Limited(_)) => {}
                 fault if !is_current || pauses => request.setback = fault.map(|fault| fault.to_string()),
                 Some(ForgeError::Transient(why)) if request.attempts + 1 < most => {
-                    request.not_before = Some(now + Duration::from_secs((1 << request.attempts.min(9)).min(300)));
+                    request.not_before = Some(now + Backoff::seconds(1, 300).wait(request.attempts));
                     (request.attempts, request.setback) = (request.attempts + 1, Some(why));
                 }
                 fault => {
                     request.want = None;
                     if let Some(fault) = fault {
-                        request.merge_failed = matches!(want, Some(Want::Merge(_))) && request.problem.is_none();
+                        request.merge_failed =
+                            matches!(want, Some(DesiredState::Merge(_))) && request.problem.is_none();
                         request.problem.get_or_insert_with(|| shorten(&fault.to_string(), 2000));
                     }
                 }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, num::NonZeroU32, time::Duration};
 
 use jiff::Timestamp;
-use muster_proto::forge::{Forge, ForgeKind};
+use muster_proto::forge::{ForgeConfig, ForgeKind};
 use serde::{Deserialize, Serialize};
 
 /// A forge's limits. The defaults are those that GitHub documents for making content.
@@ -17,8 +17,8 @@ pub struct Limits {
 
 impl Limits {
     /// A plain git remote has no forge.
-    pub fn of(forge: Option<&Forge>) -> Self {
-        let limit = |given: fn(&Forge) -> Option<NonZeroU32>, on_github: u32| {
+    pub fn of(forge: Option<&ForgeConfig>) -> Self {
+        let limit = |given: fn(&ForgeConfig) -> Option<NonZeroU32>, on_github: u32| {
             let usual = match forge?.kind {
                 ForgeKind::Github => Some(on_github),
                 ForgeKind::Gitea | ForgeKind::Gitlab => None,

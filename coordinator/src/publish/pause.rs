@@ -1,6 +1,6 @@
 //! Stops a campaign's new requests, and lets them go on.
 
-use muster_proto::{ids::Name, pull::Checks};
+use muster_proto::{ids::CampaignName, pull::Checks};
 use serde::{Deserialize, Serialize};
 
 use crate::core::Core;
@@ -24,12 +24,12 @@ pub enum Until {
 }
 
 impl Core {
-    pub(super) fn publishing_pause(&self, name: &Name) -> Option<&Pause> {
+    pub(super) fn publishing_pause(&self, name: &CampaignName) -> Option<&Pause> {
         self.publishing.lines.get(name)?.pause.as_ref()
     }
 
     /// Pauses the queue if the checks of most requests have failed, and more would be opened.
-    pub(super) fn judge_checks(&mut self, name: &Name) {
+    pub(super) fn judge_checks(&mut self, name: &CampaignName) {
         let line = self.publishing.lines.get(name).cloned().unwrap_or_default();
         let (mut failed, mut passed, mut more) = (0, 0, false);
         for (_, request) in self.publishing.of(name) {
@@ -47,7 +47,7 @@ impl Core {
         }
     }
 
-    pub(super) fn pause_publishing(&mut self, name: &Name, by: &str, why: String, until: Until) {
+    pub(super) fn pause_publishing(&mut self, name: &CampaignName, by: &str, why: String, until: Until) {
         if self.publishing_pause(name).is_some_and(|pause| pause.until == Until::Resume) {
             return;
         }
@@ -58,7 +58,7 @@ impl Core {
         }
     }
 
-    pub(super) fn lift_publishing_pause(&mut self, name: &Name, by: &str, order: Until) {
+    pub(super) fn lift_publishing_pause(&mut self, name: &CampaignName, by: &str, order: Until) {
         if self.publishing_pause(name).is_some_and(|pause| order == Until::Resume || pause.until == order) {
             let line = self.publishing.lines.or_default(name);
             line.pause = None;

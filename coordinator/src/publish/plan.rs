@@ -13,15 +13,15 @@ use muster_proto::{
 
 use super::{
     discover::{Discovery, each},
-    outside::Outside,
     push::cannot_push,
+    remotes::Remotes,
 };
 use crate::Settings;
 
 /// `known` is what the campaign has had so far.
 pub async fn plan(settings: &Settings, spec: &Spec, known: &[Repo], how: Planning) -> Result<Plan, Invalid> {
-    let outside = Outside::new(&settings.config, Retries::InTheCall);
-    let mut discovery = Discovery { outside: &outside, settings, left_out: BTreeMap::new() };
+    let remotes = Remotes::new(&settings.config, Retries::InTheCall);
+    let mut discovery = Discovery { remotes: &remotes, settings, left_out: BTreeMap::new() };
     let mut repos = Vec::new();
     for (entry, number) in spec.repos.iter().zip(1..) {
         if !entry.0.is_query() {
@@ -40,15 +40,15 @@ pub async fn plan(settings: &Settings, spec: &Spec, known: &[Repo], how: Plannin
     }
     let mut plan = Plan { repos, new: ids.len(), left_out: discovery.left_out, ..Plan::default() };
     if how.access && spec.mode == Mode::Change {
-        check_access(&outside, spec, &mut plan).await;
+        check_access(&remotes, spec, &mut plan).await;
     }
     Ok(plan)
 }
 
-async fn check_access(outside: &Outside, spec: &Spec, plan: &mut Plan) {
+async fn check_access(remotes: &Remotes, spec: &Spec, plan: &mut Plan) {
     let (mut by_forge, mut plain) = (BTreeMap::<_, BTreeSet<_>>::new(), 0);
     for repo in &plan.repos {
-        match locate(&outside.config, &repo.url) {
+        match locate(&remotes.config, &repo.url) {
             Some((forge, project)) => drop(by_forge.entry(forge.clone()).or_default().insert(project.to_owned())),
             None => plain += 1,
         }
@@ -58,7 +58,7 @@ async fn check_access(outside: &Outside, spec: &Spec, plan: &mut Plan) {
             .push(format!("On no forge of muster.toml: {plain}. Each would get a branch, by git's own credentials."));
     }
     for (name, projects) in by_forge {
-        let checked = async { check_forge(&*outside.forge(&name)?, &Vec::from_iter(projects), spec, plan).await };
+        let checked = async { check_forge(&*remotes.forge(&name)?, &Vec::from_iter(projects), spec, plan).await };
         if let Err(fault) = checked.await {
             plan.problems.push(fault.to_string());
         }

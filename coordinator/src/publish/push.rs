@@ -1,29 +1,29 @@
 //! Publishes one result: the commit, the push, and then the request.
 
 use jiff::Timestamp;
-use muster_forge::{Branches, ForgeError, ObservedState, PullText, RemotePull, locate};
-use muster_git::{Bench, Draft};
+use muster_forge::{ForgeError, ObservedState, PullBranches, PullText, RemotePull, locate};
+use muster_git::{Draft, ScratchRepo};
 use muster_proto::ids::RunId;
 
 use super::{
-    job::Errand,
+    job::JobContext,
     outcome::Report,
-    request::{Applied, Pushed, foreign_commits},
+    record::{Applied, Pushed, foreign_commits},
     wording::{Proposal, TEMPLATES},
 };
 
-impl Errand<'_> {
+impl JobContext<'_> {
     pub async fn publish(&self, proposal: &Proposal, report: &mut Report) -> Result<(), ForgeError> {
         proposal.check()?;
-        let (bench, request) = (self.outside.bench()?, &self.job.request);
-        let (place, tip) = self.place(&bench, proposal).await?;
+        let (scratch, request) = (self.remotes.scratch()?, &self.job.request);
+        let (place, tip) = self.place(&scratch, proposal).await?;
         let found = if proposal.branch_only && request.seen.is_none() { None } else { self.find(&place).await? };
         if let Some(seen) = found.as_ref().map(RemotePull::observed).filter(|seen| !seen.is_open()) {
             report.seen = Some(seen);
             return Ok(());
         }
         self.keep_what_was_asked_for(proposal).await?;
-        let pushed = self.push(&bench, proposal, place, tip).await?;
+        let pushed = self.push(&scratch, proposal, place, tip).await?;
         let (job, noted) = (self.job.clone(), pushed.clone());
         self.coordinator.ask(move |core| core.note_push(&job, noted)).await?;
         let wanted = proposal.applied();
@@ -43,7 +43,7 @@ impl Errand<'_> {
             {
                 Some(PullText { title, body, .. }) => PullText { title, body: proposal.renew_evidence(&body), draft },
                 None => {
-                    let template = bench.first_file(&proposal.base_commit, &TEMPLATES).await?;
+                    let template = scratch.first_file(&proposal.base_commit, &TEMPLATES).await?;
                     let body = proposal.body(template.as_deref().filter(|_| proposal.settings.template));
                     PullText { title: proposal.title(), body, draft }
                 }
@@ -74,13 +74,17 @@ impl Errand<'_> {
     }
 
     /// Where it goes, and the commit that its branch has now.
-    async fn place(&self, bench: &Bench<'_>, proposal: &Proposal) -> Result<(Branches, Option<String>), ForgeError> {
+    async fn place(
+        &self,
+        scratch: &ScratchRepo<'_>,
+        proposal: &Proposal,
+    ) -> Result<(PullBranches, Option<String>), ForgeError> {
         let (job, branch) = (self.job, &self.job.request.branch);
         let (mut project, mut fork) = (String::new(), None);
         if !job.request.forge.is_empty() {
             let moved = || ForgeError::Permanent(format!("{} is no longer on a forge of muster.toml", job.repo));
             let (forge, settings) = (self.forge()?, &proposal.settings);
-            let upstream = forge.project(locate(&self.outside.config, &job.repo.url).ok_or_else(moved)?.1).await?;
+            let upstream = forge.project(locate(&self.remotes.config, &job.repo.url).ok_or_else(moved)?.1).await?;
             project = upstream.full_name.clone();
             fork = match &job.request.pushed {
                 _ if upstream.archived == Some(true) => {
@@ -97,7 +101,7 @@ impl Errand<'_> {
         }
         let names: Vec<&str> =
             [branch].into_iter().chain(&job.repo.git_ref).map(|it| it.trim_start_matches("refs/heads/")).collect();
-        let mut branches = bench.branches(&self.remote(&project).await?, &names).await?;
+        let mut branches = scratch.branches(&self.remote(&project).await?, &names).await?;
         let base = match names.get(1).filter(|name| **name != "HEAD") {
             Some(name) => branches.tips.contains_key(*name).then(|| name.to_string()),
             None => branches.default.clone(),
@@ -114,11 +118,11 @@ impl Errand<'_> {
         }
         if let Some(fork) = &fork {
             let unready = || ForgeError::Transient(format!("the fork {fork} is not ready"));
-            let listed = bench.branches(&self.remote(fork).await?, &[branch]).await;
+            let listed = scratch.branches(&self.remote(fork).await?, &[branch]).await;
             branches = listed.ok().filter(|branches| branches.default.is_some()).ok_or_else(unready)?;
         }
         Ok((
-            Branches { project, fork, branch: branch.clone(), base: base.unwrap_or_default() },
+            PullBranches { project, fork, branch: branch.clone(), base: base.unwrap_or_default() },
             branches.tips.remove(branch),
         ))
     }
@@ -126,25 +130,25 @@ impl Errand<'_> {
     /// On the same base a commit is added. On another, one commit replaces Muster's own.
     async fn push(
         &self,
-        bench: &Bench<'_>,
+        scratch: &ScratchRepo<'_>,
         proposal: &Proposal,
-        place: Branches,
+        place: PullBranches,
         tip: Option<String>,
     ) -> Result<Pushed, ForgeError> {
         let (job, base) = (self.job, &proposal.base_commit);
         let (upstream, head) = (self.remote(&place.project).await?, self.remote(place.head()).await?);
         let mut there = None;
         if let Some(tip) = &tip {
-            bench.fetch(&head, Some(&format!("refs/heads/{}", place.branch)), tip).await?;
+            scratch.fetch(&head, Some(&format!("refs/heads/{}", place.branch)), tip).await?;
             there = Some(
-                bench
+                scratch
                     .sealed(tip, &job.task)
                     .await?
                     .ok_or_else(|| ForgeError::Permanent(foreign_commits(&place.branch)))?,
             );
         }
-        bench.fetch(&upstream, job.repo.git_ref.as_deref(), base).await?;
-        let content = bench.apply(base, self.patch(proposal, &proposal.run).await?).await?;
+        scratch.fetch(&upstream, job.repo.git_ref.as_deref(), base).await?;
+        let content = scratch.apply(base, self.patch(proposal, &proposal.run).await?).await?;
         let commit = match tip.clone().filter(|_| there.as_ref() == Some(&content)) {
             Some(commit) => commit,
             None => {
@@ -158,10 +162,10 @@ impl Errand<'_> {
                     sign_off: settings.sign_off,
                     sign: settings.sign,
                 };
-                let commit = bench.commit(draft).await?;
+                let commit = scratch.commit(draft).await?;
                 self.confirm().await?;
                 let history = place.fork.as_ref().map(|_| (&upstream, base.as_str()));
-                bench.push(&head, &place.branch, (tip.as_deref(), Some(&commit)), history).await?;
+                scratch.push(&head, &place.branch, (tip.as_deref(), Some(&commit)), history).await?;
                 commit
             }
         };

@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use muster_proto::{ids::Name, pull::PullRequest, text::counted};
+use muster_proto::{ids::CampaignName, pull::PullRequest, text::counted};
 use serde::{Deserialize, Serialize};
 
 use super::{
     job::{Job, Step},
     pace::{Limits, Pace},
     pause::Pause,
-    request::{Clock, Request, Want},
+    record::{Clock, DesiredState, PullRecord},
 };
 use crate::{Mode, core::Core, state::TaskKey};
 
@@ -49,7 +49,7 @@ struct Lane {
 /// A look that is due. Those that someone waits for go first, then those that await their checks, each the longest
 /// unseen first.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Look {
+struct Poll {
     unasked: bool,
     at_rest: bool,
     last: Option<Timestamp>,
@@ -59,8 +59,8 @@ struct Look {
 
 impl Core {
     pub fn next_jobs(&mut self) -> Vec<Job> {
-        let has_requests = |name: &&Name| self.publishing.of(name).next().is_some();
-        let mut names: Vec<Name> = self.state.campaigns.keys().filter(has_requests).cloned().collect();
+        let has_requests = |name: &&CampaignName| self.publishing.of(name).next().is_some();
+        let mut names: Vec<CampaignName> = self.state.campaigns.keys().filter(has_requests).cloned().collect();
         names.sort_by_key(|name| self.publisher.served_at.get(name).copied());
         let mut jobs = Vec::new();
         for name in &names {
@@ -75,20 +75,19 @@ impl Core {
         Clock { now: self.now.wall, timeout: settings.checks_timeout.0 }
     }
 
-    pub(super) fn lacks_approval(&self, key: &TaskKey, request: &Request) -> bool {
+    pub(super) fn lacks_approval(&self, key: &TaskKey, request: &PullRecord) -> bool {
         let is_required =
             || request.approved_only || self.publishing.settings.get(&key.0).is_some_and(|it| it.approved_only);
         self.is_rejected(key) || (is_required() && !self.is_approved(key))
     }
 
-    pub(super) fn awaits_approval(&self, key: &TaskKey, request: &Request) -> bool {
-        let is_for_this_run =
-            matches!(&request.want, Some(Want::Publish(run)) if Some(run) == self.state.tasks[key].run.as_ref());
+    pub(super) fn awaits_approval(&self, key: &TaskKey, request: &PullRecord) -> bool {
+        let is_for_this_run = matches!(&request.want, Some(DesiredState::Publish(run)) if Some(run) == self.state.tasks[key].run.as_ref());
         is_for_this_run && self.lacks_approval(key, request)
     }
 
     /// Whether the coordinator will do what is wanted without a person.
-    pub(super) fn is_due(&self, key: &TaskKey, request: &Request) -> bool {
+    pub(super) fn is_due(&self, key: &TaskKey, request: &PullRecord) -> bool {
         request.want.is_some()
             && self.is_awake(key)
             && !(request.wants_opening() && self.publishing_pause(&key.0).is_some())
@@ -96,10 +95,10 @@ impl Core {
     }
 
     /// Gives whether anything is wanted.
-    fn start_wanted(&mut self, name: &Name, settings: &PullRequest, jobs: &mut Vec<Job>) -> bool {
+    fn start_wanted(&mut self, name: &CampaignName, settings: &PullRequest, jobs: &mut Vec<Job>) -> bool {
         let (clock, now) = (self.clock(settings), self.now.wall);
         self.judge_checks(name);
-        let takes_a_place = |(key, request): &(&TaskKey, &Request)| {
+        let takes_a_place = |(key, request): &(&TaskKey, &PullRecord)| {
             request.awaits_checks(clock) || self.publisher.flights.get(*key).is_some_and(|flight| flight.pushes)
         };
         let mut awaiting = self.publishing.of(name).filter(takes_a_place).count();
@@ -148,17 +147,17 @@ impl Core {
     fn step_for(&self, key: &TaskKey) -> Option<Step> {
         let (request, task) = (&self.publishing.requests[key], &self.state.tasks[key]);
         Some(match request.want.clone()? {
-            Want::Publish(run) => {
+            DesiredState::Publish(run) => {
                 Step::Publish(Box::new(self.proposal(key).filter(|it| it.run == run && task.listed)?))
             }
-            Want::Merge(how) if self.may_merge(key, request) => Step::Merge(how),
-            Want::Merge(_) => Step::Look,
-            Want::Close { delete_branch } => Step::Close { delete_branch },
-            Want::Upkeep => self.upkeep_step(key),
+            DesiredState::Merge(how) if self.may_merge(key, request) => Step::Merge(how),
+            DesiredState::Merge(_) => Step::Poll,
+            DesiredState::Close { delete_branch } => Step::Close { delete_branch },
+            DesiredState::Upkeep => self.upkeep_step(key),
         })
     }
 
-    pub(super) fn may_merge(&self, key: &TaskKey, request: &Request) -> bool {
+    pub(super) fn may_merge(&self, key: &TaskKey, request: &PullRecord) -> bool {
         self.state.tasks[key].listed
             && request.unfinished().is_none()
             && self.newer_result(key, request).is_none()
@@ -176,7 +175,7 @@ impl Core {
         }
     }
 
-    fn start_looks(&mut self, name: &Name, settings: &PullRequest, is_working: bool, jobs: &mut Vec<Job>) {
+    fn start_looks(&mut self, name: &CampaignName, settings: &PullRequest, is_working: bool, jobs: &mut Vec<Job>) {
         let (clock, is_shared) = (self.clock(settings), self.settings.mode == Mode::Shared);
         let keeps_up = is_shared && settings.upkeep && self.state.campaigns[name].pause.is_none();
         let mut due = Vec::new();
@@ -187,13 +186,13 @@ impl Core {
                 let interval = self.limits(&request.forge).poll * if awaits { 1 } else { AT_REST };
                 let last = self.publisher.looked_at.get(key).copied();
                 if asked || last.is_none_or(|last| last + interval <= clock.now) {
-                    due.push(Look { unasked: !asked, at_rest: !awaits, last, place: key.1, upkeep });
+                    due.push(Poll { unasked: !asked, at_rest: !awaits, last, place: key.1, upkeep });
                 }
             }
         }
         due.sort_unstable();
         let mut key = (name.clone(), 0);
-        for Look { unasked, place, upkeep, .. } in due {
+        for Poll { unasked, place, upkeep, .. } in due {
             key.1 = place;
             let forge = &self.publishing.requests[&key].forge;
             let too_soon = unasked && self.publisher.next_look.get(forge).is_some_and(|next| *next > clock.now);
@@ -205,12 +204,12 @@ impl Core {
                 continue;
             }
             self.publisher.next_look.insert(forge.clone(), clock.now + self.limits(forge).between_looks);
-            let step = if upkeep { self.upkeep_step(&key) } else { Step::Look };
+            let step = if upkeep { self.upkeep_step(&key) } else { Step::Poll };
             jobs.push(self.start(&key, None, step, clock));
         }
     }
 
-    fn start(&mut self, key: &TaskKey, want: Option<Want>, step: Step, clock: Clock) -> Job {
+    fn start(&mut self, key: &TaskKey, want: Option<DesiredState>, step: Step, clock: Clock) -> Job {
         let (request, task) = (self.publishing.requests[key].clone(), &self.state.tasks[key]);
         let awaited = self.publisher.stale.remove(key) || want.is_some();
         let pushes = matches!(step, Step::Publish(_));
@@ -234,7 +233,7 @@ impl Core {
     }
 
     /// The campaign's own limit that holds the lane back, while `awaiting` requests await their checks.
-    fn push_limit(&self, name: &Name, settings: &PullRequest, lane: &Lane, awaiting: usize) -> Option<String> {
+    fn push_limit(&self, name: &CampaignName, settings: &PullRequest, lane: &Lane, awaiting: usize) -> Option<String> {
         if !lane.pushes {
             return None;
         }

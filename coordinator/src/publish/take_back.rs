@@ -3,9 +3,9 @@
 use muster_forge::ForgeError;
 use muster_proto::{edits::Edits, ids::RunId, text::headline};
 
-use super::{job::Errand, wording::Proposal};
+use super::{job::JobContext, wording::Proposal};
 
-impl Errand<'_> {
+impl JobContext<'_> {
     pub(super) async fn keep_what_was_asked_for(&self, proposal: &Proposal) -> Result<(), ForgeError> {
         let request = &self.job.request;
         let is_guarded = !proposal.requested.is_empty() && request.may_take_back.as_ref() != Some(&proposal.run);

@@ -7,7 +7,7 @@ use muster_proto::{
     text::{counted, shorten},
 };
 
-use super::request::{Request, foreign_commits};
+use super::record::{PullRecord, foreign_commits};
 use crate::{campaigns::Base, core::Core, state::TaskKey};
 
 const LONGEST_NOTE: usize = 20_000;
@@ -90,6 +90,6 @@ impl Core {
     }
 }
 
-fn conflicts(request: &Request) -> bool {
+fn conflicts(request: &PullRecord) -> bool {
     request.seen.as_ref().is_some_and(|seen| seen.mergeable == Mergeable::Conflict)
 }

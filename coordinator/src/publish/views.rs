@@ -1,13 +1,13 @@
-//! Requests as the API shows them.
+//! Pull requests as the API shows them.
 
 use muster_forge::Mergeable;
 use muster_proto::{
-    ids::Name,
+    ids::CampaignName,
     pull::{Pull, PullRequest, PullState, Pulls, Wait},
     status::Status,
 };
 
-use super::request::{Applied, Request};
+use super::record::{Applied, PullRecord};
 use crate::{core::Core, state::TaskKey};
 
 const SET_ASIDE: &str =
@@ -19,7 +19,7 @@ impl Core {
     }
 
     /// Returns true if a pull request of the campaign is open, may be, or waits in the queue.
-    pub fn has_live_requests(&self, name: &Name) -> bool {
+    pub fn has_live_requests(&self, name: &CampaignName) -> bool {
         self.publishing.of(name).any(|(_, it)| it.open().is_some() || it.may_be_open_unseen() || it.wants_publishing())
     }
 
@@ -69,7 +69,7 @@ impl Core {
         })
     }
 
-    pub fn pulls_view(&self, name: &Name) -> Option<Pulls> {
+    pub fn pulls_view(&self, name: &CampaignName) -> Option<Pulls> {
         let (settings, live) = (self.publishing.settings_of(name), &self.publisher);
         let mut pulls = Pulls {
             held: live.held.get(name).cloned(),
@@ -94,7 +94,7 @@ impl Core {
     }
 
     /// With the reason, where that is not the request's own `problem`.
-    fn waits_for(&self, key: &TaskKey, request: &Request, settings: &PullRequest) -> Option<(Wait, Option<String>)> {
+    fn waits_for(&self, key: &TaskKey, request: &PullRecord, settings: &PullRequest) -> Option<(Wait, Option<String>)> {
         let clock = self.clock(settings);
         if request.is_over() {
             return None;
@@ -122,7 +122,7 @@ impl Core {
     }
 
     /// Why what was pushed is not the task's result, if it is not.
-    pub(super) fn newer_result(&self, key: &TaskKey, request: &Request) -> Option<String> {
+    pub(super) fn newer_result(&self, key: &TaskKey, request: &PullRecord) -> Option<String> {
         let task = &self.state.tasks[key];
         request.pushed.as_ref().filter(|pushed| Some(&pushed.run) != task.run.as_ref())?;
         let reason = task.failure().map(|failure| format!(" ({})", failure.reason)).unwrap_or_default();

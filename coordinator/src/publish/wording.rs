@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use muster_forge::{ForgeError, People};
 use muster_proto::{
-    ids::{Name, RunId, digest},
+    ids::{CampaignName, RunId, digest},
     phase::Phase,
     pull::{Preview, PullRequest, TICKET_FORMS, is_branch, ticket},
     repo::Repo,
@@ -13,7 +13,7 @@ use muster_proto::{
 };
 
 use super::{
-    request::Applied,
+    record::Applied,
     text::{cut, fenced, inert, literal, one_line, slug, without_html},
 };
 use crate::{code_span, core::Core, feedback::ChangeRequest, state::TaskKey};
@@ -39,7 +39,7 @@ pub struct Proposal {
     pub models: BTreeSet<String>,
     pub branch_only: bool,
     pub goes_on_from_pushed: bool,
-    campaign: Name,
+    campaign: CampaignName,
     repo: Repo,
     branch: String,
     is_update: bool,
@@ -94,7 +94,7 @@ impl Core {
     }
 }
 
-fn variable(name: &str, campaign: &Name, repo: &Repo) -> Option<String> {
+fn variable(name: &str, campaign: &CampaignName, repo: &Repo) -> Option<String> {
     repo.variable(name).map(Into::into).or_else(|| match name {
         "campaign" => Some(campaign.to_string()),
         "repo" => Some(repo.given().into()),
@@ -105,7 +105,7 @@ fn variable(name: &str, campaign: &Name, repo: &Repo) -> Option<String> {
 }
 
 /// What tells a task from the others of its repository is added, unless the template has it already.
-pub fn branch(pattern: &str, campaign: &Name, repo: &Repo) -> String {
+pub fn branch(pattern: &str, campaign: &CampaignName, repo: &Repo) -> String {
     let filled = template::fill(pattern, |name| variable(name, campaign, repo).map(|value| slug(&value)));
     let parts: Vec<&str> =
         filled.split('/').map(|part| part.trim_matches(['-', '.'])).filter(|it| !it.is_empty()).collect();

@@ -1,10 +1,10 @@
 //! Grouped review. A verdict is stored for each shape of each patch, and counts only while the task has that patch.
 
-mod desk;
 pub mod diff;
 mod edit;
 pub mod failures;
 mod groups;
+mod patch_loader;
 mod shape;
 #[cfg(test)]
 mod tests;
@@ -15,7 +15,7 @@ use std::collections::{BTreeMap, HashSet};
 use jiff::Timestamp;
 use muster_proto::{
     api::{Selection, State},
-    ids::{Name, RunId, TaskId, digest},
+    ids::{CampaignName, RunId, TaskId, digest},
     message::Redo,
     review::{Ruling, Verdict, held},
     spec::Invalid,
@@ -23,8 +23,8 @@ use muster_proto::{
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    desk::Desk,
     groups::{Groups, count_groups},
+    patch_loader::PatchLoader,
 };
 use crate::{
     campaigns::Base,
@@ -54,7 +54,7 @@ pub struct Verdicts {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Rejection {
     /// Where it was given.
-    campaign: Name,
+    campaign: CampaignName,
     verdicts: Verdicts,
 }
 
@@ -127,7 +127,7 @@ impl Core {
     }
 
     /// The campaign is about to be deleted.
-    pub fn forget_reviews(&mut self, name: &Name) {
+    pub fn forget_reviews(&mut self, name: &CampaignName) {
         for (_, task) in self.state.all_tasks_of(name) {
             self.reviews.verdicts.remove(&task.id);
         }
@@ -145,7 +145,7 @@ impl Core {
     }
 
     /// The campaign's scope, and its patches.
-    pub fn patches(&self, name: &Name) -> Result<(String, Vec<Patch>), Refusal> {
+    pub fn patches(&self, name: &CampaignName) -> Result<(String, Vec<Patch>), Refusal> {
         let patch = |(key, task): (&TaskKey, &Task)| {
             Some(Patch {
                 verdicts: self.verdicts_or_none_yet(task)?,
@@ -161,7 +161,13 @@ impl Core {
     }
 
     /// Does all of it or none, and gives the number of patches that it made a difference to.
-    pub fn rule(&mut self, name: &Name, ruling: Ruling, covered: Vec<Covered>, by: &str) -> Result<usize, Refusal> {
+    pub fn rule(
+        &mut self,
+        name: &CampaignName,
+        ruling: Ruling,
+        covered: Vec<Covered>,
+        by: &str,
+    ) -> Result<usize, Refusal> {
         let summary = ruling.summary();
         let Ruling { verdict, tasks, note, .. } = ruling;
         if let Some(note) = &note {
@@ -205,7 +211,7 @@ impl Core {
 
     fn send_back(
         &mut self,
-        name: &Name,
+        name: &CampaignName,
         tasks: Vec<(TaskKey, Vec<String>)>,
         note: &str,
         by: &str,
@@ -223,7 +229,7 @@ impl Core {
     /// already: the worker that is there may have been started for another.
     pub fn give_work<T>(
         &mut self,
-        name: &Name,
+        name: &CampaignName,
         act: impl FnOnce(&mut Self) -> Result<T, Refusal>,
     ) -> Result<T, Refusal> {
         let may_spend = self.settings.mode == Mode::Shared || self.campaign_view(name)?.state == State::Running;

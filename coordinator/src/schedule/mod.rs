@@ -1,23 +1,23 @@
 //! Decides which runs go on the queue. It holds no more than the fleet has free slots for, so a
 //! new campaign waits for one slot and not for a backlog.
 
-mod brakes;
+mod rollout;
 
 use std::collections::VecDeque;
 
 use muster_proto::{
-    ids::{Name, RunId},
+    ids::{CampaignName, RunId},
     message::Queued,
 };
 
 use crate::{
-    core::{Core, Sighting},
+    core::{Core, Liveness},
     state::{Place, Run, Task, TaskKey},
 };
 
 /// What one campaign could start now.
 struct Line {
-    campaign: Name,
+    campaign: CampaignName,
     active: usize,
     /// A run that was handed back, or none for a task that has yet to get one.
     next: VecDeque<(TaskKey, Option<RunId>)>,
@@ -38,7 +38,7 @@ impl Core {
         }
         let running =
             self.state.campaigns.iter().filter(|(name, it)| it.pause.is_none() && !self.finished.contains(*name));
-        let names: Vec<Name> = running.map(|(name, _)| name.clone()).collect();
+        let names: Vec<CampaignName> = running.map(|(name, _)| name.clone()).collect();
         let mut lines: Vec<Line> = names.iter().filter_map(|name| self.line(name, free)).collect();
         for _ in 0..free {
             let waiting = lines.iter_mut().filter(|line| !line.next.is_empty());
@@ -52,7 +52,7 @@ impl Core {
     }
 
     /// Up to `most` runs that may start: those that have spent the longest, and then new ones in order.
-    fn line(&mut self, name: &Name, most: usize) -> Option<Line> {
+    fn line(&mut self, name: &CampaignName, most: usize) -> Option<Line> {
         if self.state.runs_of(name).next().is_none() && self.state.tasks_of(name).all(|(_, task)| task.end.is_some()) {
             self.finished.insert(name.clone());
             return None;
@@ -79,7 +79,7 @@ impl Core {
         })
     }
 
-    fn startable<'a>(&'a self, name: &'a Name) -> impl Iterator<Item = &'a TaskKey> {
+    fn startable<'a>(&'a self, name: &'a CampaignName) -> impl Iterator<Item = &'a TaskKey> {
         let may_start = move |(key, task): &(&TaskKey, &Task)| {
             task.run.is_none()
                 && task.end.is_none()
@@ -99,6 +99,6 @@ impl Core {
         let Some(run) = self.state.runs.get_mut(&id) else { return };
         (run.ticket, run.place) = (run.ticket + 1, Place::Queued);
         self.to_queue.push(Queued { run: id.clone(), ticket: run.ticket });
-        self.sightings.insert(id, Sighting::new(self.now.uptime));
+        self.sightings.insert(id, Liveness::new(self.now.uptime));
     }
 }

@@ -1,6 +1,6 @@
 //! What each kind of edit redoes.
 
-use muster_proto::{api::Edit, learn::Made, work::Work};
+use muster_proto::{api::Edit, learn::Made, task_spec::TaskSpec};
 
 use super::*;
 
@@ -268,7 +268,7 @@ fn work_with_an_unknown_key_is_refused() {
     let refusals = ["", "/harness", "/sandbox", "/verify/0"].map(|place| {
         let mut work = work.clone();
         work.pointer_mut(place).unwrap()["new_check"] = json!(true);
-        serde_json::from_value::<Work>(work).unwrap_err().to_string().starts_with("unknown field `new_check`")
+        serde_json::from_value::<TaskSpec>(work).unwrap_err().to_string().starts_with("unknown field `new_check`")
     });
     assert_eq!(refusals, [true; 4]);
 }

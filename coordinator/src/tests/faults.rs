@@ -7,7 +7,7 @@ use muster_proto::{
 
 use super::*;
 
-fn agent_campaign() -> (Core, Name) {
+fn agent_campaign() -> (Core, CampaignName) {
     let mut core = lead(Stored::default(), json!({"m": {"model": "m"}}));
     let name = submit(&mut core, "c", 1, json!({"instruction": "i"}));
     (core, name)
@@ -20,7 +20,7 @@ fn wait(core: &mut Core, seconds: u64) {
 }
 
 /// Pays for one call, and ends the run.
-fn fail(core: &mut Core, reason: Reason, steps: u64) -> Hold {
+fn fail(core: &mut Core, reason: Reason, steps: u64) -> RunLease {
     let hold = start(core).hold;
     let settle = call(core, hold.clone(), 100);
     core.settle(settle);
@@ -117,5 +117,5 @@ fn a_campaign_that_waits_for_people_does_not_expire() {
     submit(&mut core, "publishing", 1, automatic("b"));
     succeed(&mut core);
     wait(&mut core, 61);
-    assert_eq!(core.state.campaigns.keys().map(Name::as_str).collect::<Vec<_>>(), ["blocked", "publishing"]);
+    assert_eq!(core.state.campaigns.keys().map(CampaignName::as_str).collect::<Vec<_>>(), ["blocked", "publishing"]);
 }

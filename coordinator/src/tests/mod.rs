@@ -8,7 +8,7 @@ use std::{ops::Range, sync::Arc, time::Duration};
 use jiff::Timestamp;
 use muster_proto::{
     api,
-    ids::Name,
+    ids::CampaignName,
     message::*,
     price::Usage,
     spec::Spec,
@@ -31,7 +31,7 @@ fn lead(stored: Stored, models: Value) -> Core {
     Core::new(Arc::new(Settings { config, mode: Mode::Shared }), stored, now)
 }
 
-fn submit(core: &mut Core, name: &str, repos: usize, spec: Value) -> Name {
+fn submit(core: &mut Core, name: &str, repos: usize, spec: Value) -> CampaignName {
     try_submit(core, name, 0..repos, spec, Others::Drop).unwrap()
 }
 
@@ -41,7 +41,7 @@ fn try_submit(
     repos: Range<usize>,
     mut spec: Value,
     others: Others,
-) -> Result<Name, Refusal> {
+) -> Result<CampaignName, Refusal> {
     spec["name"] = json!(name);
     if spec["sandbox"]["image"].is_null() {
         spec["sandbox"]["image"] = json!("i");
@@ -72,7 +72,7 @@ fn start(core: &mut Core) -> Assignment {
 }
 
 /// Gets a permit for 100 tokens in and 100 out. Gives the settlement of a call that took `input` and those 100.
-fn call(core: &mut Core, Hold { run, epoch }: Hold, input: u64) -> Settle {
+fn call(core: &mut Core, RunLease { run, epoch }: RunLease, input: u64) -> Settle {
     let call = CallId { epoch, number: 1 };
     let ask = WantPermit { run: run.clone(), call, input_bound: 100, input_estimate: 100, output_wanted: 100 };
     core.want_permit(ask, "w".into());
@@ -81,7 +81,7 @@ fn call(core: &mut Core, Hold { run, epoch }: Hold, input: u64) -> Settle {
     Settle { run, settlement: Settlement { call, charge }, signal: Signal::default() }
 }
 
-fn first_task(core: &Core, name: &Name) -> api::Task {
+fn first_task(core: &Core, name: &CampaignName) -> api::Task {
     core.task_view(&(name.clone(), 0))
 }
 

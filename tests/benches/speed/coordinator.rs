@@ -7,7 +7,7 @@ use muster_bus::Bus;
 use muster_proto::{
     ids::RunId,
     message::{
-        CallId, Charge, Claim, Claimed, Decision, Finish, Heartbeat, Hold, Outcome, Settle, Settlement, Signal,
+        CallId, Charge, Claim, Claimed, Decision, Finish, Heartbeat, Outcome, RunLease, Settle, Settlement, Signal,
         WantPermit, Worker,
     },
     price::Usage,
@@ -67,7 +67,7 @@ pub fn a_large_campaign(report: &mut Report) {
 /// Permits and ended tasks a second, over about ten seconds in which each run makes `calls` calls.
 async fn load(bus: &Bus, calls: u64) -> (f64, f64) {
     let (queue, began) = (bus.queue().await.unwrap(), Instant::now());
-    let holds = std::sync::Mutex::new(vec![None::<Hold>; RUNS]);
+    let holds = std::sync::Mutex::new(vec![None::<RunLease>; RUNS]);
     let slot = async |place: usize| {
         let mut ended = 0;
         while began.elapsed() < Duration::from_secs(10) {
@@ -119,7 +119,7 @@ async fn log_appends(bus: &Bus) -> f64 {
     (RUNS * 40) as f64 / began.elapsed().as_secs_f64()
 }
 
-async fn work(bus: &Bus, hold: Hold, calls: u64) {
+async fn work(bus: &Bus, hold: RunLease, calls: u64) {
     for number in 1..=calls {
         let call = CallId { epoch: hold.epoch, number };
         let want =

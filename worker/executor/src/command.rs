@@ -21,7 +21,7 @@ use rustix::{
 use self::escapes::Escapes;
 use crate::{
     caps::Watch,
-    notable::notable,
+    highlights::highlights,
     protocol::{Cap, HOME, Ran},
 };
 
@@ -127,14 +127,14 @@ impl Shell {
         let (head, rest) = whole.split_at(whole.len().min(room.0));
         let (middle, tail) = rest.split_at(rest.len().saturating_sub(room.1));
         let skipped = output.total - (head.len() + tail.len()) as u64;
-        let (head, tail, notable) =
-            (head.to_vec().into(), tail.to_vec().into(), notable(middle, (room.0 + room.1) / 4));
+        let (head, tail, highlights) =
+            (head.to_vec().into(), tail.to_vec().into(), highlights(middle, (room.0 + room.1) / 4));
         let page = self.outputs.back().map_or(1, |(number, _)| number + 1);
         if skipped > 0 {
             self.outputs.drain(..self.outputs.len().saturating_sub(2));
             self.outputs.push_back((page, whole));
         }
-        Ok(Ran { exit, head, skipped, tail, notable, page, caps_hit })
+        Ok(Ran { exit, head, skipped, tail, highlights, page, caps_hit })
     }
 
     pub fn output(&self, number: &str) -> io::Result<&[u8]> {

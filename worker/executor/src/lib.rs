@@ -2,13 +2,13 @@
 
 mod caps;
 mod command;
-mod doors;
 mod edit;
 mod excerpt;
 mod files;
+mod highlights;
 mod index;
+mod listeners;
 mod moves;
-mod notable;
 pub mod protocol;
 mod seen;
 mod serve;

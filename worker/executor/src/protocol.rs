@@ -28,7 +28,7 @@ pub enum Request {
         /// Settings for package managers: paths, and their text.
         files: Vec<(String, String)>,
         /// Where to take connections for the worker.
-        doors: Vec<SocketAddr>,
+        listeners: Vec<SocketAddr>,
     },
     Packet(Packet),
     /// Ends every process and deletes every file, so that another repository can be scanned.
@@ -75,8 +75,8 @@ pub enum Request {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Packet {
-    /// From the executor. `door` is a place in `doors`.
-    Open { id: u32, door: usize },
+    /// From the executor. `listener_index` is a place in `listeners`.
+    Open { id: u32, listener_index: usize },
     /// Empty when its sender has no more.
     Data { id: u32, bytes: ByteBuf },
     /// One `Data` was passed on, so another may be sent.
@@ -137,7 +137,7 @@ pub struct Ran {
     pub skipped: u64,
     pub tail: ByteBuf,
     /// The errors and the warnings, grouped, from between them.
-    pub notable: String,
+    pub highlights: String,
     /// The whole can be read as the file `output:N`.
     pub page: u32,
     pub caps_hit: Vec<Cap>,

@@ -15,8 +15,8 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use crate::{
     command::{Shell, kill_all},
-    doors::{self, Notice},
     files::Files,
+    listeners::{self, Notice},
     protocol::{Answer, HOME, Message, NO_FOLDER, Reply, Request, WORKSPACE, frame},
     tree::Tree,
 };
@@ -92,7 +92,7 @@ struct Executor {
     folder: PathBuf,
     searched: Option<Regex>,
     notices: UnboundedSender<Notice>,
-    /// Until `Begin` says whether there are doors.
+    /// Until `Begin` says whether there are listeners.
     unheard: Option<UnboundedReceiver<Notice>>,
 }
 
@@ -103,8 +103,8 @@ impl Executor {
         let answer = match request {
             Request::Ping | Request::Chunk(_) | Request::Packet(_) => Ok(done(())),
             Request::Unpack => self.tree.unpack(requests).map(done),
-            Request::Begin { folder, env, files, doors } => {
-                self.connect(files, &doors).and_then(|()| self.begin(&folder, env)).map(done)
+            Request::Begin { folder, env, files, listeners } => {
+                self.connect(files, &listeners).and_then(|()| self.begin(&folder, env)).map(done)
             }
             Request::Wipe => self.wipe().map(done),
             Request::Apply(changes) => self.tree.apply(changes).map(done),
@@ -154,7 +154,10 @@ impl Executor {
             Path::new(&path).parent().map_or(Ok(()), fs::create_dir_all)?;
             fs::write(path, text)?;
         }
-        self.unheard.take().filter(|_| !addresses.is_empty()).map_or(Ok(()), |notices| doors::open(addresses, notices))
+        self.unheard
+            .take()
+            .filter(|_| !addresses.is_empty())
+            .map_or(Ok(()), |notices| listeners::open(addresses, notices))
     }
 
     fn begin(&mut self, folder: &str, env: Vec<(String, String)>) -> io::Result<()> {

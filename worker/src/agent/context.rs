@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use muster_proto::{
     event::{Event, Reply},
     price::Usage,
+    task_spec::TaskSpec,
     text::shorten,
-    work::Work,
 };
 
 use super::{Agent, memory};
@@ -56,7 +56,7 @@ impl Gauge {
 }
 
 /// The compaction that brings a prompt under `limit` tokens, if it needs one and one would help.
-pub fn plan(agent: &Agent, work: &Work, request_bytes: u64, limit: u64) -> Option<Event> {
+pub fn plan(agent: &Agent, work: &TaskSpec, request_bytes: u64, limit: u64) -> Option<Event> {
     if agent.gauge.tokens(request_bytes).1 <= limit {
         return None;
     }

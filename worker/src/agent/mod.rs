@@ -13,8 +13,8 @@ use muster_proto::{
     learn::{Fit, Learned, Made, Recipe, Trial},
     message::{Assignment, Block, Earlier, Outcome, Resumptions, Verdict},
     status::{Failure, Reason},
+    task_spec::TaskSpec,
     units::Blob,
-    work::Work,
 };
 
 use self::context::Gauge;
@@ -167,7 +167,7 @@ pub struct Agent {
 }
 
 impl Agent {
-    pub fn next(&self, work: &Work, task: &Assignment) -> Next {
+    pub fn next(&self, work: &TaskSpec, task: &Assignment) -> Next {
         match self.learning_step(work, task).unwrap_or_else(|| self.usual_step(work, task)) {
             Next::Do(Action::Introduce(_)) if task.guidance.without_agent => Next::Do(Action::Defer),
             Next::Do(Action::Introduce(_)) if self.awaits_audit(task) => self.audit(),
@@ -176,7 +176,7 @@ impl Agent {
     }
 
     /// Where learning has a run go another way.
-    fn learning_step(&self, work: &Work, task: &Assignment) -> Option<Next> {
+    fn learning_step(&self, work: &TaskSpec, task: &Assignment) -> Option<Next> {
         if self.workers_lost.max(self.sandboxes_lost) >= MOST_LOSSES {
             return None;
         }
@@ -204,7 +204,7 @@ impl Agent {
         }))
     }
 
-    fn usual_step(&self, work: &Work, task: &Assignment) -> Next {
+    fn usual_step(&self, work: &TaskSpec, task: &Assignment) -> Next {
         let most_steps = if task.guidance.distil.is_some() { MOST_DISTILLING_STEPS } else { u64::MAX };
         let out_of_steps = self.steps >= task.budget.run_steps.get().min(most_steps);
         let is_rejected = task.redo.as_ref().is_some_and(|redo| redo.is_rejected);
@@ -311,7 +311,7 @@ impl Agent {
     }
 
     /// The explicit state.
-    pub fn state(&self, work: &Work) -> Memory {
+    pub fn state(&self, work: &TaskSpec) -> Memory {
         Memory {
             goal: work.instruction.clone().unwrap_or_default(),
             constraints: work.harness.constraints.clone(),

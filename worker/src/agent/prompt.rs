@@ -6,13 +6,13 @@ use muster_executor::protocol::FILES;
 use muster_proto::{
     harness::{Constraints, Mode},
     message::Assignment,
+    task_spec::TaskSpec,
     text::{headline, shorten},
-    work::Work,
 };
 
 pub const REMINDER: &str = "A reminder of the task's constraints:\n";
 
-pub fn system(work: &Work, task: &Assignment) -> &'static str {
+pub fn system(work: &TaskSpec, task: &Assignment) -> &'static str {
     match work.harness.mode {
         _ if task.guidance.distil.is_some() => include_str!("../../prompts/distil.md"),
         Mode::Change => include_str!("../../prompts/system.md"),
@@ -41,7 +41,7 @@ pub fn quoted(text: &str) -> String {
     format!("<repository_text>\n{}\n</repository_text>", text.replace("</repository_text>", "<\\/repository_text>"))
 }
 
-pub fn briefing(work: &Work) -> String {
+pub fn briefing(work: &TaskSpec) -> String {
     let harness = &work.harness;
     let files = work.files.iter().take(50).map(|(name, content)| {
         let start = String::from_utf8_lossy(&content.0[..content.0.len().min(300)]);

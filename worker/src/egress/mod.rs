@@ -1,11 +1,11 @@
 //! A sandbox's only ways out: a proxy to the hosts that a command may reach, and a read-only mirror of the
 //! operator's registries. Both are served here, on connections that the executor passes over its stream.
 
+mod client_settings;
 mod downloads;
-mod fittings;
 mod mirror;
+mod private_addresses;
 mod proxy;
-mod reach;
 mod secrets;
 mod trust;
 
@@ -27,12 +27,12 @@ use muster_proto::{
     host::Host,
     network::Private,
     spec::Invalid,
+    task_spec::TaskSpec,
     text::{headline, with_causes},
-    work::Work,
 };
 use tokio::io::DuplexStream;
 
-pub use self::fittings::Fittings;
+pub use self::client_settings::ClientSettings;
 use self::mirror::Mirror;
 
 const PROXY: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 17_480);
@@ -43,7 +43,7 @@ pub struct Gateway {
     routes: Matcher,
     allow_private: Vec<Private>,
     mirror: Option<Mirror>,
-    pub(crate) fittings: Arc<Fittings>,
+    pub(crate) client_settings: Arc<ClientSettings>,
 }
 
 impl Gateway {
@@ -53,7 +53,7 @@ impl Gateway {
         Ok(Self {
             routes,
             allow_private: config.network.allow_private.clone(),
-            fittings: Arc::new(Fittings::new(config, mirror.as_ref())?),
+            client_settings: Arc::new(ClientSettings::new(config, mirror.as_ref())?),
             mirror,
         })
     }
@@ -64,7 +64,7 @@ impl Gateway {
     }
 
     /// Where the executor listens: the mirror's origins, and then the proxy if a command may want it.
-    pub(crate) fn doors(&self, work: &Work) -> Vec<SocketAddr> {
+    pub(crate) fn listeners(&self, work: &TaskSpec) -> Vec<SocketAddr> {
         let origins = self.mirror.iter().flat_map(|mirror| &mirror.origins).map(|(_, address)| *address);
         origins.chain((work.names_hosts() || !work.setup.is_empty()).then_some(PROXY)).collect()
     }
@@ -97,8 +97,8 @@ impl Pass {
         Self { gateway, by, hosts: hosts.to_vec(), connections: Mutex::default() }
     }
 
-    pub async fn serve(self: Arc<Self>, door: usize, stream: DuplexStream) {
-        match self.gateway.mirror.as_ref().and_then(|mirror| Some((mirror, mirror.origins.get(door)?))) {
+    pub async fn serve(self: Arc<Self>, listener_index: usize, stream: DuplexStream) {
+        match self.gateway.mirror.as_ref().and_then(|mirror| Some((mirror, mirror.origins.get(listener_index)?))) {
             Some((mirror, (origin, _))) => mirror.serve(&self, origin, stream).await,
             None => proxy::serve(&self, stream).await,
         }

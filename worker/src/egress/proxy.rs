@@ -17,7 +17,7 @@ use tokio::{
 };
 use url::Url;
 
-use super::{Pass, Stopped, reach, secrets::Secrets};
+use super::{Pass, Stopped, private_addresses, secrets::Secrets};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 /// A client acts on these.
@@ -82,7 +82,9 @@ async fn connect(
         Err(_) if through.is_some() => Vec::new(),
         found => found?,
     };
-    if let Some(private) = reach::forbidden(name, addresses.iter().map(SocketAddr::ip), &pass.gateway.allow_private) {
+    if let Some(private) =
+        private_addresses::forbidden(name, addresses.iter().map(SocketAddr::ip), &pass.gateway.allow_private)
+    {
         let remedy = "which the operator's `network.allow_private` does not list";
         return Err(Stopped::refused(format!("refused. {name} is at the private address {private}, {remedy}")));
     }

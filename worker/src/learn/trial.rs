@@ -10,7 +10,7 @@ use muster_proto::{
     message::Assignment,
     phase::Commands,
     status::Failure,
-    work::Work,
+    task_spec::TaskSpec,
 };
 
 use crate::{
@@ -46,7 +46,7 @@ pub async fn regression(context: Context<'_>, distil: &Distil, script: &str) -> 
     })
 }
 
-async fn attempt(context: Context<'_>, work: Work, case: &Case, script: &str) -> Result<Trial, Stop> {
+async fn attempt(context: Context<'_>, work: TaskSpec, case: &Case, script: &str) -> Result<Trial, Stop> {
     let task = Assignment {
         repo: case.repo.clone(),
         base_commit: case.base_commit.clone(),

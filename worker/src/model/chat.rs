@@ -117,7 +117,7 @@ impl super::Assembler for Assembler {
             "length" => self.reply.end = End::Cut,
             "content_filter" => self.reply.end = End::Refused,
             reason @ ("insufficient_system_resource" | "aborted" | "abort" | "error") => {
-                return Err(Fault::new(Kind::Passing, format!("the reply ended with `{reason}`")));
+                return Err(Fault::new(Kind::Transient, format!("the reply ended with `{reason}`")));
             }
             reason if reason.to_ascii_lowercase().contains("malformed_function_call") => {
                 self.reply.end = End::ParseFailure

@@ -16,7 +16,7 @@ pub struct Fault {
 pub enum Kind {
     Throttled,
     /// It may clear by itself.
-    Passing,
+    Transient,
     Unreachable,
     Billing,
     Key,
@@ -76,7 +76,7 @@ impl Kind {
     pub(super) fn health(self) -> Health {
         match self {
             Self::Throttled => Health::Throttled,
-            Self::Passing | Self::Unreachable | Self::Overloaded => Health::Down,
+            Self::Transient | Self::Unreachable | Self::Overloaded => Health::Down,
             Self::Rejected => Health::Rejected,
             _ => Health::Unknown,
         }
@@ -94,8 +94,8 @@ impl Fault {
         // Gemini wraps its error in a list.
         let said = json.get(0).unwrap_or(&json)["error"]["message"].as_str().unwrap_or(&whole);
         let kind = match (classify(status, &whole), headers.get("x-should-retry").map(|value| value.as_bytes())) {
-            (Kind::Passing, Some(b"false")) => Kind::Rejected,
-            (Kind::Rejected, Some(b"true")) => Kind::Passing,
+            (Kind::Transient, Some(b"false")) => Kind::Rejected,
+            (Kind::Rejected, Some(b"true")) => Kind::Transient,
             (kind, _) => kind,
         };
         Self::new(kind, format!("HTTP {status}: {}", said.trim()))
@@ -131,7 +131,7 @@ fn classify(status: u16, body: &str) -> Kind {
         500.. if has(&["--jinja"]) => Kind::Setup,
         529 => Kind::Overloaded,
         500.. if has(&["overloaded"]) => Kind::Overloaded,
-        408 | 409 | 500.. => Kind::Passing,
+        408 | 409 | 500.. => Kind::Transient,
         ..=399 | 404 | 405 => Kind::Setup,
         _ if has(SETUP) => Kind::Setup,
         _ => Kind::Rejected,

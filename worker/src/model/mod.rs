@@ -204,13 +204,13 @@ impl Client {
         let whole = self.config.call_timeout.unwrap_or(Span::seconds(900));
         let first = self.config.first_token_timeout.unwrap_or(Span::seconds(300)).min(whole);
         let started = Instant::now();
-        let silent = |_| Fault::new(Kind::Passing, format!("no token came within {first}"));
-        let slow = |_| Fault::new(Kind::Passing, format!("the call took over {whole}"));
+        let silent = |_| Fault::new(Kind::Transient, format!("no token came within {first}"));
+        let slow = |_| Fault::new(Kind::Transient, format!("the call took over {whole}"));
 
         let sent = self.http.post(self.url.clone()).header(CONTENT_TYPE, "application/json").body(body).send();
         let response = timeout_at(started + first.0, sent).await.map_err(silent)?.map_err(|error| {
             if !error.is_connect() {
-                return Fault::new(Kind::Passing, causes(error));
+                return Fault::new(Kind::Transient, causes(error));
             }
             *charge = Charge::Nothing;
             Fault::new(Kind::Unreachable, causes(error))
@@ -223,7 +223,8 @@ impl Client {
             size += chunk.len();
             if size > LARGEST_REPLY { Err(std::io::Error::other("the reply is over 64 MiB")) } else { Ok(chunk) }
         });
-        let broken = |error: &dyn std::fmt::Display| Fault::new(Kind::Passing, format!("the reply broke off: {error}"));
+        let broken =
+            |error: &dyn std::fmt::Display| Fault::new(Kind::Transient, format!("the reply broke off: {error}"));
         let mut assembler: Box<dyn Assembler> = match self.identity.api {
             Api::OpenaiChat => Box::<chat::Assembler>::default(),
             Api::OpenaiResponses => Box::<responses::Assembler>::default(),
@@ -295,7 +296,7 @@ impl Client {
 
 fn feed(assembler: &mut dyn Assembler, json: &[u8]) -> Result<bool, Fault> {
     let event: Value = serde_json::from_slice(json)
-        .map_err(|error| Fault::new(Kind::Passing, format!("the reply is not JSON: {error}")))?;
+        .map_err(|error| Fault::new(Kind::Transient, format!("the reply is not JSON: {error}")))?;
     match event.get("error").filter(|error| !error.is_null()).or((event["type"] == "error").then_some(&event)) {
         Some(error) => Err(Fault::of_event(error)),
         None => assembler.feed(&event),

@@ -205,7 +205,7 @@ async fn errors_are_sorted_by_what_can_be_done_and_charged_only_if_they_may_have
         (402, json!({}), Kind::Billing, Charge::Nothing),
         (422, json!({}), Kind::Rejected, Charge::Nothing),
         (529, json!({"type": "overloaded_error"}), Kind::Overloaded, Charge::Nothing),
-        (504, json!({}), Kind::Passing, Charge::Unknown),
+        (504, json!({}), Kind::Transient, Charge::Unknown),
         (200, json!({"code": 402, "message": "no credit"}), Kind::Billing, Charge::Unknown),
     ];
     for (status, error, kind, charge) in cases {

@@ -19,7 +19,7 @@ use futures::{TryFutureExt, future::join_all};
 use jiff::Timestamp;
 use muster_proto::{
     ids::{RunId, unique},
-    work::Work,
+    task_spec::TaskSpec,
 };
 use tokio::sync::{Mutex, watch};
 
@@ -28,7 +28,7 @@ use super::{
     image::{Image, files_for},
     lost,
 };
-use crate::{egress::Fittings, metrics};
+use crate::{egress::ClientSettings, metrics};
 
 /// On each container and volume. Its value tells one worker's from another's.
 const OWNER: &str = "muster.owner";
@@ -44,7 +44,7 @@ pub struct Engine {
     pub version: String,
     pub cpus: u64,
     pub memory: u64,
-    pub(crate) fittings: Arc<Fittings>,
+    pub(crate) client_settings: Arc<ClientSettings>,
     owner: String,
     /// By the campaign's fingerprint and the image's name.
     images: Mutex<HashMap<String, Slot>>,
@@ -71,7 +71,7 @@ impl Engine {
             cpus: info.ncpu.unwrap_or(1).max(1).unsigned_abs(),
             memory: info.mem_total.unwrap_or(0).unsigned_abs(),
             owner: unique(),
-            fittings: Arc::default(),
+            client_settings: Arc::default(),
             images: Mutex::default(),
             activity: watch::Sender::default(),
             pull_patience: Duration::from_secs(15),
@@ -92,7 +92,7 @@ impl Engine {
     /// The work's image, pulled and prepared once however many runs want it.
     pub(crate) async fn image(
         &self,
-        work: &Work,
+        work: &TaskSpec,
         fingerprint: &str,
         is_learning: bool,
     ) -> Result<Arc<Image>, SandboxError> {
@@ -124,7 +124,7 @@ impl Engine {
         Ok(slot.insert((image, Instant::now())).0.clone())
     }
 
-    pub(crate) async fn start(&self, image: &Image, work: &Work, run: &RunId) -> Result<Sandbox, SandboxError> {
+    pub(crate) async fn start(&self, image: &Image, work: &TaskSpec, run: &RunId) -> Result<Sandbox, SandboxError> {
         let started = Instant::now();
         match self.insist(|| self.launch(image, &work.sandbox, run)).await? {
             Ok(sandbox) => {
@@ -176,7 +176,7 @@ impl Engine {
     }
 
     /// Starts a sandbox for the work and runs a command in it, to show that both can be done.
-    pub async fn try_out(&self, work: &Work) -> Result<(), SandboxError> {
+    pub async fn try_out(&self, work: &TaskSpec) -> Result<(), SandboxError> {
         let tried = async {
             let image = self.image(work, "", false).await?;
             let mut sandbox = self.start(&image, work, &RunId::generate()).await?;
@@ -245,7 +245,7 @@ fn filters(by: &[(&str, &str)]) -> Option<HashMap<String, Vec<String>>> {
     Some(by.iter().map(|(key, value)| (key.to_string(), vec![value.to_string()])).collect())
 }
 
-fn unusable(work: &Work, why: &str) -> SandboxError {
+fn unusable(work: &TaskSpec, why: &str) -> SandboxError {
     SandboxError::Unusable(format!("No sandbox starts from {}: {why}", work.sandbox.image))
 }
 

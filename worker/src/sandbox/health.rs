@@ -7,7 +7,7 @@ use bollard::{
     query_parameters::{CreateImageOptions, InspectImageOptions},
 };
 use futures::TryStreamExt;
-use muster_proto::ids::RunId;
+use muster_proto::{backoff::Backoff, ids::RunId};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Engine, SandboxError, engine::answered, image::archive, lost};
@@ -17,8 +17,7 @@ const PROBE_IMAGE: &str = "muster-probe:1";
 const PING_LIMIT: Duration = Duration::from_secs(10);
 const PROBE_LIMIT: Duration = Duration::from_secs(60);
 const FIRST_WAIT: Duration = Duration::from_millis(250);
-/// The wait between probes grows to 16 s.
-const MOST_DOUBLINGS: u32 = 6;
+const BETWEEN_PROBES: Backoff = Backoff { first: FIRST_WAIT, longest: Duration::from_secs(16) };
 const ATTEMPTS: u32 = 3;
 
 impl Engine {
@@ -33,7 +32,7 @@ impl Engine {
     /// Probes Docker whenever it has a fault, after a wait that grows until a run's sandbox starts.
     pub(crate) async fn recover(&self) {
         while self.fault.subscribe().wait_for(Option::is_some).await.is_ok() {
-            sleep(FIRST_WAIT * 2_u32.pow(self.recoveries.fetch_add(1, Relaxed).min(MOST_DOUBLINGS))).await;
+            sleep(BETWEEN_PROBES.wait(self.recoveries.fetch_add(1, Relaxed))).await;
             self.probe().await;
         }
     }

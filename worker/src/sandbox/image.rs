@@ -12,7 +12,7 @@ use bollard::{
 };
 use bstr::ByteSlice;
 use futures::TryStreamExt;
-use muster_proto::{ids::unique, work::Work};
+use muster_proto::{ids::unique, task_spec::TaskSpec};
 
 use super::{
     Engine, SandboxError,
@@ -45,7 +45,7 @@ impl Image {
 }
 
 /// What the work's sandboxes need beyond what all get.
-pub(super) async fn files_for(work: &Work, is_learning: bool) -> Result<Vec<File>, SandboxError> {
+pub(super) async fn files_for(work: &TaskSpec, is_learning: bool) -> Result<Vec<File>, SandboxError> {
     let mut files: Vec<_> =
         work.files.iter().map(|(name, content)| (format!("files/{name}"), content.0.clone())).collect();
     // It is large, so only a campaign that may use it gets it.
@@ -65,7 +65,7 @@ impl Engine {
             id: found.id.unwrap_or_default(),
             volumes: volumes.iter().map(|path| path.trim_end_matches('/').to_owned()).collect(),
             volume_prefix: format!("muster-{}", unique().to_lowercase()),
-            has_mirror: !self.fittings.registries.is_empty(),
+            has_mirror: !self.client_settings.registries.is_empty(),
             has_worked: false.into(),
             is_spoilt: false.into(),
         };
@@ -91,12 +91,13 @@ impl Engine {
         let user = format!("muster:x:{UID}:{UID}::{}:/bin/sh\n", muster_executor::protocol::HOME);
         let passwd = [user.as_bytes(), &passwd?.unwrap_or_default()].concat();
         let group = [format!("muster:x:{UID}:\n").as_bytes(), &group?.unwrap_or_default()].concat();
-        let hosts = format!("127.0.0.1\tlocalhost sandbox\n::1\tlocalhost\n{}", self.fittings.hosts).into_bytes();
+        let hosts =
+            format!("127.0.0.1\tlocalhost sandbox\n::1\tlocalhost\n{}", self.client_settings.hosts).into_bytes();
         let etc = [("passwd", &passwd), ("group", &group), ("hosts", &hosts)];
         let etc = etc.into_iter().map(|(name, bytes)| (format!("etc/{name}"), 0o644, &bytes[..]));
         let files = files.iter().map(|(name, bytes)| (name.clone(), &bytes[..]));
-        let fittings = self.fittings.shared.iter().map(|(name, bytes)| (name.to_string(), &bytes[..]));
-        let muster = files.chain(fittings).chain([("executor".into(), EXECUTOR)]);
+        let client_settings = self.client_settings.shared.iter().map(|(name, bytes)| (name.to_string(), &bytes[..]));
+        let muster = files.chain(client_settings).chain([("executor".into(), EXECUTOR)]);
         let tar = archive(etc.chain(muster.map(|(name, bytes)| (format!("muster/{name}"), 0o755, bytes))));
         let options = UploadToContainerOptions { path: "/".into(), ..Default::default() };
         let body = bollard::body_full(tar.map_err(lost)?.into());

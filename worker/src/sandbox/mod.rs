@@ -158,10 +158,10 @@ impl Sandbox {
                 (Message::Packet(Packet::Open { .. }), _) if tunnels.is_overrun() => {
                     return Err(lost("the executor opened too many connections"));
                 }
-                (Message::Packet(Packet::Open { id, door }), Some(pass)) => {
+                (Message::Packet(Packet::Open { id, listener_index }), Some(pass)) => {
                     let (near, far) = tokio::io::duplex(CHUNK);
                     tunnels.carry(id, near);
-                    servers.spawn(pass.clone().serve(door, far));
+                    servers.spawn(pass.clone().serve(listener_index, far));
                 }
                 (Message::Packet(packet), _) => tunnels.receive(packet),
             }
@@ -278,10 +278,12 @@ impl Sandbox {
             }
             Err(why) => return Ok(Output::not_run(why)),
         };
-        let middle = match (ran.skipped, ran.notable.as_str()) {
+        let middle = match (ran.skipped, ran.highlights.as_str()) {
             (0, _) => String::new(),
             (skipped, "") => gap(skipped),
-            (skipped, notable) => format!("{}[Among them:]\n{}[...]\n", gap(skipped), shorten(notable, room / 4 + 800)),
+            (skipped, highlights) => {
+                format!("{}[Among them:]\n{}[...]\n", gap(skipped), shorten(highlights, room / 4 + 800))
+            }
         };
         let mut text = String::from_utf8_lossy(&[&ran.head, middle.as_bytes(), &ran.tail].concat()).into_owned();
         if ran.exit.is_none() {

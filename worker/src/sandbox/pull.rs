@@ -10,18 +10,18 @@ use bollard::{
 };
 use docker_credential::DockerCredential;
 use futures::TryStreamExt;
-use muster_proto::text::headline;
+use muster_proto::{backoff::Backoff, text::headline};
 use tokio::{sync::watch, time::sleep};
 
 use super::{Engine, SandboxError, lost};
 
 /// For a registry that may be a mistake in the image's name, or may be restarting.
 const LITTLE_PATIENCE: Duration = Duration::from_secs(3);
-const LONGEST_WAIT: Duration = Duration::from_secs(60);
+const BETWEEN_PULLS: Backoff = Backoff::seconds(1, 60);
 
 #[derive(Debug, PartialEq)]
 enum Refusal {
-    Passing,
+    Transient,
     NoRegistry,
     Final,
 }
@@ -47,13 +47,15 @@ impl Refusal {
             "http response to https client",
         ];
         match error {
-            _ if says(&["toomanyrequests", "too many requests", "status: 5"]) => Self::Passing,
+            _ if says(&["toomanyrequests", "too many requests", "status: 5"]) => Self::Transient,
             DockerResponseServerError { status_code: 400..=404, .. } => Self::Final,
             // Docker itself did not answer.
-            _ if !matches!(error, DockerResponseServerError { .. } | Error::DockerStreamError { .. }) => Self::Passing,
+            _ if !matches!(error, DockerResponseServerError { .. } | Error::DockerStreamError { .. }) => {
+                Self::Transient
+            }
             _ if says(&["connection refused", "no such host"]) => Self::NoRegistry,
             _ if says(&wrong) => Self::Final,
-            _ => Self::Passing,
+            _ => Self::Transient,
         }
     }
 }
@@ -84,23 +86,24 @@ impl Engine {
     }
 
     async fn pull_patiently(&self, name: &str) -> Result<(), SandboxError> {
-        let (activity, mut wait, mut waited) = (Activity(&self.activity), Duration::from_secs(1), Duration::ZERO);
+        let (activity, mut retries, mut waited) = (Activity(&self.activity), 0, Duration::ZERO);
         while let Err(error) = self.pull(name, &activity).await {
             let check = "Check its name, and `docker login`.";
             let (patience, advice) = match Refusal::of(&error) {
-                Refusal::Passing => (self.pull_patience, "Try again when the registry answers."),
+                Refusal::Transient => (self.pull_patience, "Try again when the registry answers."),
                 Refusal::NoRegistry => (LITTLE_PATIENCE, check),
                 Refusal::Final => (Duration::ZERO, check),
             };
             if waited >= patience {
                 return Err(SandboxError::Unusable(format!("The image {name} could not be pulled: {error}\n{advice}")));
             }
+            let wait = BETWEEN_PULLS.wait(retries);
             let news =
                 format!("waiting {} s to pull {name} again: {}", wait.as_secs(), headline(&error.to_string(), 300));
             tracing::warn!("{news}");
             activity.set(news);
             sleep(wait).await;
-            (waited, wait) = (waited + wait, LONGEST_WAIT.min(wait * 2));
+            (waited, retries) = (waited + wait, retries + 1);
         }
         Ok(())
     }
@@ -151,11 +154,11 @@ mod tests {
     #[test]
     fn only_a_refusal_that_waiting_cannot_mend_is_final() {
         let cases = [
-            (429, "slow down", Passing),
-            (500, "toomanyrequests: You have reached your pull rate limit", Passing),
-            (500, "received unexpected HTTP status: 503 Service Unavailable", Passing),
-            (500, "Get \"https://r.test/v2/\": net/http: TLS handshake timeout", Passing),
-            (500, "read tcp: connection reset by peer", Passing),
+            (429, "slow down", Transient),
+            (500, "toomanyrequests: You have reached your pull rate limit", Transient),
+            (500, "received unexpected HTTP status: 503 Service Unavailable", Transient),
+            (500, "Get \"https://r.test/v2/\": net/http: TLS handshake timeout", Transient),
+            (500, "read tcp: connection reset by peer", Transient),
             (500, "dial tcp 127.0.0.1:1: connect: connection refused", NoRegistry),
             (500, "dial tcp: lookup r.test: no such host", NoRegistry),
             (500, "Head \"https://r.test/v2/a/manifests/1\": no basic auth credentials", Final),

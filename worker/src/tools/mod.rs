@@ -124,7 +124,7 @@ fn outcome(result: Result<String, String>) -> ToolResult {
     ToolResult { failed, text: text.unwrap_or_else(|problem| format!("Error: {problem}")), ..ToolResult::default() }
 }
 
-/// Every result passes through here. A command's is cut already, and has room for its notable lines.
+/// Every result passes through here. A command's is cut already, and has room for its highlights.
 fn truncate(result: &mut ToolResult, room: usize) {
     if result.text.len() > room + room / 4 + 1500 {
         result.text = shorten(&result.text, room);

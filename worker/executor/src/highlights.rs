@@ -21,7 +21,7 @@ static FAILURE: LazyLock<Regex> = LazyLock::new(|| Regex::new(&FAILURES.join("|"
 static WARNING: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"(\w*Warning:|\bwarning:|\[WARNING\]|\bWARN\b).*").expect("a valid pattern"));
 
-pub fn notable(middle: &[u8], room: usize) -> String {
+pub fn highlights(middle: &[u8], room: usize) -> String {
     let (mut text, mut more, mut follows) = (String::new(), 0, false);
     let mut warnings: BTreeMap<String, usize> = BTreeMap::new();
     for line in middle.lines().map(|line| line[..line.len().min(200)].to_str_lossy()) {
@@ -63,7 +63,7 @@ mod tests {
         for failure in failures {
             let noise = "ok\na.py:1: DeprecationWarning: old\n".repeat(50);
             assert_eq!(
-                notable(format!("{noise}{failure}{noise}").as_bytes(), 1000),
+                highlights(format!("{noise}{failure}{noise}").as_bytes(), 1000),
                 format!("{failure}[100 times] DeprecationWarning: old\n")
             );
         }

@@ -21,7 +21,7 @@ const JAVA: &str = "JAVA_TOOL_OPTIONS";
 const CARGO_CONFIG: &str = "/sandbox/.cargo/config.toml";
 
 #[derive(Default)]
-pub struct Fittings {
+pub struct ClientSettings {
     /// Lines for `/etc/hosts`.
     pub hosts: String,
     /// Read-only, under `/muster`.
@@ -34,27 +34,27 @@ pub struct Fittings {
     mirrored: Vec<String>,
 }
 
-impl Fittings {
+impl ClientSettings {
     pub(super) fn new(config: &Config, mirror: Option<&Mirror>) -> Result<Self, Invalid> {
-        let mut fittings = Self::default();
+        let mut client_settings = Self::default();
         let origins = mirror.map_or(&[][..], |mirror| &mirror.origins);
         for (origin, address) in origins.iter().filter(|(_, address)| address.ip() != PROXY.ip()) {
             let name = origin.host_str().unwrap_or_default();
-            fittings.hosts += &format!("{}\t{name}\n", address.ip());
-            fittings.mirrored.push(name.to_owned());
+            client_settings.hosts += &format!("{}\t{name}\n", address.ip());
+            client_settings.mirrored.push(name.to_owned());
         }
         if config.network.ca_file.is_some() || origins.iter().any(|(origin, _)| origin.scheme() == "https") {
             let mut all = config.network.all_authorities()?;
             all.extend(mirror.map(|mirror| mirror.authority.clone()));
-            fittings.shared = vec![("trust.pem", pem(&all).into()), ("trust.jks", trust::java_store(&all))];
-            TRUST_VARIABLES.iter().for_each(|name| fittings.set(name, "/muster/trust.pem"));
-            fittings.set(JAVA, "-Djavax.net.ssl.trustStore=/muster/trust.jks");
+            client_settings.shared = vec![("trust.pem", pem(&all).into()), ("trust.jks", trust::java_store(&all))];
+            TRUST_VARIABLES.iter().for_each(|name| client_settings.set(name, "/muster/trust.pem"));
+            client_settings.set(JAVA, "-Djavax.net.ssl.trustStore=/muster/trust.jks");
         }
         for (name, registry) in &config.registries {
-            fittings.point_at(name, registry.kind, registry.index().as_str(), &registry.scopes);
-            fittings.registries.push(registry.index().into());
+            client_settings.point_at(name, registry.kind, registry.index().as_str(), &registry.scopes);
+            client_settings.registries.push(registry.index().into());
         }
-        Ok(fittings)
+        Ok(client_settings)
     }
 
     fn point_at(&mut self, name: &str, kind: Ecosystem, url: &str, scopes: &[String]) {

@@ -2,14 +2,14 @@
 
 use muster_proto::{
     harness::Mode,
-    ids::{Name, digest},
+    ids::{CampaignName, digest},
     pull::{Chosen, Close, Merge, Ordered, Publish},
     status::Status,
 };
 
 use super::{
     pause::Until,
-    request::{Merging, Request, Want},
+    record::{DesiredState, Merging, PullRecord},
     wording::{self, Proposal},
 };
 use crate::{
@@ -19,7 +19,12 @@ use crate::{
 
 impl Core {
     /// A dry run also gives what would be published.
-    pub fn publish(&mut self, name: &Name, order: &Publish, by: &str) -> Result<(Ordered, Vec<Proposal>), Refusal> {
+    pub fn publish(
+        &mut self,
+        name: &CampaignName,
+        order: &Publish,
+        by: &str,
+    ) -> Result<(Ordered, Vec<Proposal>), Refusal> {
         let keys = self.named(name, &order.tasks)?;
         if !self.is_publishable(name) {
             return Err(Refusal::Conflict(format!("`{name}` is a report or a replay, and has nothing to publish")));
@@ -70,30 +75,38 @@ impl Core {
     }
 
     /// Whether the campaign is neither a report nor a replay.
-    pub(super) fn is_publishable(&self, name: &Name) -> bool {
+    pub(super) fn is_publishable(&self, name: &CampaignName) -> bool {
         let harness = &self.state.works[name].harness;
         harness.mode == Mode::Change && harness.recordings.is_none()
     }
 
-    pub fn stop_publishing(&mut self, name: &Name, by: &str) -> Result<Ordered, Refusal> {
+    pub fn stop_publishing(&mut self, name: &CampaignName, by: &str) -> Result<Ordered, Refusal> {
         self.campaign(name)?;
         self.pause_publishing(name, by, format!("It was stopped by {by}."), Until::Resume);
         Ok(Ordered::default())
     }
 
-    pub fn merge(&mut self, name: &Name, order: Merge, by: &str) -> Result<Ordered, Refusal> {
+    pub fn merge(&mut self, name: &CampaignName, order: Merge, by: &str) -> Result<Ordered, Refusal> {
         let Merge { tasks, method, without_checks, delete_branch } = order;
         self.order(name, &tasks, by, "merge", |request| {
-            request.open().map(|_| Want::Merge(Merging { method, without_checks, delete_branch }))
+            request.open().map(|_| DesiredState::Merge(Merging { method, without_checks, delete_branch }))
         })
     }
 
-    pub fn close(&mut self, name: &Name, Close { tasks, delete_branch }: Close, by: &str) -> Result<Ordered, Refusal> {
-        self.order(name, &tasks, by, "close", |request| (!request.is_over()).then_some(Want::Close { delete_branch }))
+    pub fn close(
+        &mut self,
+        name: &CampaignName,
+        Close { tasks, delete_branch }: Close,
+        by: &str,
+    ) -> Result<Ordered, Refusal> {
+        self.order(name, &tasks, by, "close", |request| {
+            (!request.is_over()).then_some(DesiredState::Close { delete_branch })
+        })
     }
 
-    pub fn upkeep(&mut self, name: &Name, Chosen { tasks }: Chosen, by: &str) -> Result<Ordered, Refusal> {
-        let ordered = self.order(name, &tasks, by, "update", |it| it.needs_keeping_up().then_some(Want::Upkeep))?;
+    pub fn upkeep(&mut self, name: &CampaignName, Chosen { tasks }: Chosen, by: &str) -> Result<Ordered, Refusal> {
+        let ordered =
+            self.order(name, &tasks, by, "update", |it| it.needs_keeping_up().then_some(DesiredState::Upkeep))?;
         if !ordered.tasks.is_empty() {
             self.resume_for_redoing(name, by)?;
         }
@@ -101,7 +114,7 @@ impl Core {
     }
 
     /// It only reads from the forge.
-    pub fn refresh(&mut self, name: &Name, Chosen { tasks }: Chosen) -> Result<Ordered, Refusal> {
+    pub fn refresh(&mut self, name: &CampaignName, Chosen { tasks }: Chosen) -> Result<Ordered, Refusal> {
         let mut keys = self.named(name, &tasks)?;
         keys.retain(|key| self.has_open_request(key));
         let tasks = keys.iter().map(|key| self.state.tasks[key].id.clone()).collect();
@@ -111,26 +124,29 @@ impl Core {
 
     fn order(
         &mut self,
-        name: &Name,
+        name: &CampaignName,
         tasks: &[String],
         by: &str,
         verb: &str,
-        want: impl Fn(&Request) -> Option<Want>,
+        want: impl Fn(&PullRecord) -> Option<DesiredState>,
     ) -> Result<Ordered, Refusal> {
         let (mut ordered, mut keys) = (Ordered::default(), Vec::new());
         for key in self.named(name, tasks)? {
             let request = self.publishing.requests.get(&key);
-            let awaits_update = request.is_some_and(Request::wants_publishing);
+            let awaits_update = request.is_some_and(PullRecord::wants_publishing);
             let reason = match request.and_then(&want) {
-                Some(Want::Merge(_) | Want::Upkeep) if !self.state.tasks[&key].listed => "set aside".into(),
-                Some(Want::Merge(_)) if awaits_update => "with an update still to push".into(),
-                Some(Want::Merge(_)) if request.is_some_and(|it| self.lacks_approval(&key, it)) => {
+                Some(DesiredState::Merge(_) | DesiredState::Upkeep) if !self.state.tasks[&key].listed => {
+                    "set aside".into()
+                }
+                Some(DesiredState::Merge(_)) if awaits_update => "with an update still to push".into(),
+                Some(DesiredState::Merge(_)) if request.is_some_and(|it| self.lacks_approval(&key, it)) => {
                     "not approved".into()
                 }
-                Some(Want::Upkeep) if self.is_rejected(&key) => "rejected".into(),
+                Some(DesiredState::Upkeep) if self.is_rejected(&key) => "rejected".into(),
                 Some(want) => {
-                    let queued =
-                        request.and_then(|it| it.want.clone()).filter(|_| awaits_update && want == Want::Upkeep);
+                    let queued = request
+                        .and_then(|it| it.want.clone())
+                        .filter(|_| awaits_update && want == DesiredState::Upkeep);
                     self.want(&key, queued.unwrap_or(want));
                     ordered.tasks.push(self.state.tasks[&key].id.clone());
                     keys.push(key);
@@ -145,7 +161,7 @@ impl Core {
     }
 
     /// Of the listed tasks, and the others that have a request.
-    fn named(&self, name: &Name, tasks: &[String]) -> Result<Vec<TaskKey>, Refusal> {
+    fn named(&self, name: &CampaignName, tasks: &[String]) -> Result<Vec<TaskKey>, Refusal> {
         self.campaign(name)?;
         let tracked =
             || self.state.all_tasks_of(name).filter(|(key, task)| task.listed || self.is_set_aside_with_request(key));
@@ -153,7 +169,7 @@ impl Core {
         Ok(tracked().map(|(key, _)| key).filter(|key| named.is_empty() || named.contains(&key.1)).cloned().collect())
     }
 
-    fn record_order(&mut self, name: &Name, by: &str, verb: &str, keys: &[TaskKey]) {
+    fn record_order(&mut self, name: &CampaignName, by: &str, verb: &str, keys: &[TaskKey]) {
         if !keys.is_empty() {
             self.record(name, by, format!("asked to {verb} {}", self.describe(keys)));
         }
@@ -161,9 +177,9 @@ impl Core {
 
     /// The task's record, unless it is for another repository, or for another branch on which no request can be
     /// open or about to open.
-    pub(super) fn current_request(&self, key: &TaskKey) -> Option<&Request> {
+    pub(super) fn current_request(&self, key: &TaskKey) -> Option<&PullRecord> {
         let is_pushing = self.publisher.flights.get(key).is_some_and(|flight| flight.pushes);
-        let stands = |request: &&Request| {
+        let stands = |request: &&PullRecord| {
             let stays_a_branch = request.forge.is_empty()
                 || (request.applied.as_ref().is_some_and(|it| it.branch_only)
                     && self.publishing.settings_of(&key.0).branch_only);
@@ -191,16 +207,20 @@ impl Core {
         let Some(run) = task.run.clone() else { return };
         let mut request = match self.current_request(key) {
             Some(request) => request.clone(),
-            None => Request { repo: digest(&task.repo.identity()), branch: self.branch_for(key), ..Request::default() },
+            None => PullRecord {
+                repo: digest(&task.repo.identity()),
+                branch: self.branch_for(key),
+                ..PullRecord::default()
+            },
         };
         let forge = muster_forge::locate(&self.settings.config, &task.repo.url);
         request.forge = forge.map(|(name, _)| name.clone()).unwrap_or_default();
         request.approved_only = approved_only.unwrap_or(request.approved_only);
         let before = self.publishing.requests.get(key).filter(|before| before.repo != request.repo);
-        if let Some(url) = before.and_then(Request::open).and_then(|(_, seen)| seen.url.clone()) {
+        if let Some(url) = before.and_then(PullRecord::open).and_then(|(_, seen)| seen.url.clone()) {
             self.record(&key.0, "muster", format!("left {url} open: its task is now for another repository"));
         }
         self.publishing.requests.insert(key.clone(), request);
-        self.want(key, Want::Publish(run));
+        self.want(key, DesiredState::Publish(run));
     }
 }

@@ -20,14 +20,14 @@ pub enum Notice {
 pub fn open(addresses: &[SocketAddr], notices: mpsc::UnboundedReceiver<Notice>) -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
     let (arrived, arrivals) = mpsc::channel(1);
-    for (door, address) in addresses.iter().enumerate() {
+    for (listener_index, address) in addresses.iter().enumerate() {
         let refused = |error| io::Error::other(format!("the sandbox cannot listen on {address}: {error}"));
         let (listener, arrived) = (runtime.block_on(TcpListener::bind(address)).map_err(refused)?, arrived.clone());
         runtime.spawn(async move {
             loop {
                 if let Ok((stream, _)) = listener.accept().await {
                     let _ = stream.set_nodelay(true);
-                    let _ = arrived.send((door, stream)).await;
+                    let _ = arrived.send((listener_index, stream)).await;
                 }
             }
         });
@@ -47,9 +47,9 @@ async fn relay(
                 Notice::Packet(packet) => tunnels.receive(packet),
                 Notice::CommandRuns(now) => (tunnels, is_running) = (Tunnels::default(), now),
             },
-            Some((door, stream)) = arrivals.recv(), if !tunnels.is_full() => if is_running {
+            Some((listener_index, stream)) = arrivals.recv(), if !tunnels.is_full() => if is_running {
                 id += 1;
-                send(&Message::Packet(Packet::Open { id, door }))?;
+                send(&Message::Packet(Packet::Open { id, listener_index }))?;
                 tunnels.carry(id, stream);
             },
             packet = tunnels.next() => packet.map_or(Ok(()), |packet| send(&Message::Packet(packet)))?,

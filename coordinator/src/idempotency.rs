@@ -1,4 +1,4 @@
-//! Carries an order out once, however often a client that lost the answer sends it.
+//! Carries a command out once, however often a client that lost the answer sends it.
 
 use std::{cmp::Reverse, time::Duration};
 

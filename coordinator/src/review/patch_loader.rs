@@ -27,13 +27,13 @@ const MOST_LINES_IN_A_LIST: usize = 300;
 /// By the patch's digest.
 type Known = Arc<HashMap<String, Briefs>>;
 
-pub struct Desk {
+pub struct PatchLoader {
     bus: Bus,
     /// By scope, the latest first.
     known: Mutex<VecDeque<(String, Known)>>,
 }
 
-impl Desk {
+impl PatchLoader {
     pub fn new(bus: Bus) -> Self {
         Self { bus, known: Mutex::default() }
     }

@@ -1,11 +1,11 @@
-//! `publish`, `merge`, `close` and `upkeep`: each gives its order, waits for the queue, and says what came of it.
+//! `publish`, `merge`, `close` and `upkeep`: each sends its command, waits for the queue, and says what came of it.
 
 use std::{cell::RefCell, collections::HashSet};
 
 use anyhow::Result;
 use muster_proto::{
     api::Task,
-    ids::Name,
+    ids::CampaignName,
     pull::{Busy, Checks, Chosen, Ordered, Preview, Publish, Pull, PullState, Wait},
 };
 use serde::Serialize;
@@ -73,7 +73,7 @@ pub async fn publish(global: &Global, target: &Target, order: &Publish) -> Resul
     Ok(Exit::Good)
 }
 
-pub async fn stop(global: &Global, name: &Name) -> Result<Exit> {
+pub async fn stop(global: &Global, name: &CampaignName) -> Result<Exit> {
     session::connect(global, async |api| {
         send(api, name, Verb::Stop, &()).await?;
         let pulls = api.campaign(name).await?.pull_requests;
@@ -107,7 +107,7 @@ pub async fn give(global: &Global, target: &Target, verb: Verb, order: &impl Ser
     session.run(None, command).await
 }
 
-pub async fn upkeep(global: &Global, name: &Name, which: &Chosen, watch: &Watch) -> Result<Exit> {
+pub async fn upkeep(global: &Global, name: &CampaignName, which: &Chosen, watch: &Watch) -> Result<Exit> {
     let (ordered, session) = (RefCell::new(Ordered::default()), run::session_for_campaign(global, name).await?);
     let stop = signals::stop_token()?;
     let start = async |api: &Api| {
@@ -129,7 +129,7 @@ pub async fn upkeep(global: &Global, name: &Name, which: &Chosen, watch: &Watch)
     Ok(exit.max(Exit::good_if(!stop.is_cancelled())))
 }
 
-async fn send(api: &Api, name: &Name, verb: Verb, order: &impl Serialize) -> Result<Ordered> {
+async fn send(api: &Api, name: &CampaignName, verb: Verb, order: &impl Serialize) -> Result<Ordered> {
     let ordered: Ordered = api.post(&format!("/v1/campaigns/{name}/{}", verb.path()), order).await?;
     if !ordered.left_out.is_empty() {
         let advice =
@@ -139,7 +139,7 @@ async fn send(api: &Api, name: &Name, verb: Verb, order: &impl Serialize) -> Res
     Ok(ordered)
 }
 
-async fn conclude(global: &Global, api: &Api, name: &Name, verb: Verb, ordered: &Ordered) -> Result<Exit> {
+async fn conclude(global: &Global, api: &Api, name: &CampaignName, verb: Verb, ordered: &Ordered) -> Result<Exit> {
     let (campaign, chosen) = (api.campaign(name).await?, ordered.tasks.iter().collect::<HashSet<_>>());
     let mut tasks: Vec<Task> = api.tasks(name).await?;
     tasks.extend(set_aside(api, name).await?);

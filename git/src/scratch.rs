@@ -25,12 +25,12 @@ use crate::{
 /// A bench this old was left by a process that was killed.
 const ABANDONED: Duration = Duration::from_secs(2 * 3600);
 
-pub struct Benches {
+pub struct ScratchRepos {
     root: PathBuf,
     route: Route,
 }
 
-pub struct Bench<'a> {
+pub struct ScratchRepo<'a> {
     folder: TempDir,
     route: &'a Route,
 }
@@ -47,7 +47,7 @@ pub struct Branches {
     pub tips: BTreeMap<String, String>,
 }
 
-impl Benches {
+impl ScratchRepos {
     pub fn new(root: &Path, network: &Network) -> io::Result<Self> {
         fs::create_dir_all(root).map_err(|error| io::Error::other(format!("{}: {error}", root.display())))?;
         for entry in fs::read_dir(root)?.flatten() {
@@ -59,14 +59,14 @@ impl Benches {
         Ok(Self { root: root.canonicalize()?, route: Route::new(network)? })
     }
 
-    pub fn open(&self) -> Result<Bench<'_>, Error> {
+    pub fn open(&self) -> Result<ScratchRepo<'_>, Error> {
         let folder = tempfile::tempdir_in(&self.root)?;
         initialise(folder.path())?;
-        Ok(Bench { folder, route: &self.route })
+        Ok(ScratchRepo { folder, route: &self.route })
     }
 }
 
-impl Bench<'_> {
+impl ScratchRepo<'_> {
     pub(crate) fn git(&self, verb: &str) -> Git {
         Git::isolated(self.folder.path(), verb)
     }

@@ -2,26 +2,26 @@
 
 use std::collections::HashMap;
 
-use muster_proto::ids::Name;
+use muster_proto::ids::CampaignName;
 
 #[derive(Default)]
-pub struct Turns {
+pub struct RoundRobin {
     given: u64,
-    last: HashMap<Name, u64>,
+    last: HashMap<CampaignName, u64>,
 }
 
-impl Turns {
+impl RoundRobin {
     /// The lowest goes first.
-    pub fn place(&self, name: &Name) -> u64 {
+    pub fn place(&self, name: &CampaignName) -> u64 {
         self.last.get(name).copied().unwrap_or(0)
     }
 
-    pub fn give(&mut self, name: &Name) {
+    pub fn give(&mut self, name: &CampaignName) {
         self.given += 1;
         self.last.insert(name.clone(), self.given);
     }
 
-    pub fn forget(&mut self, name: &Name) {
+    pub fn forget(&mut self, name: &CampaignName) {
         self.last.remove(name);
     }
 }

@@ -3,13 +3,14 @@
 use std::{collections::HashMap, num::NonZeroU32, time::Duration};
 
 use governor::{
-    Quota, RateLimiter,
+    Quota,
     clock::FakeRelativeClock,
     middleware::NoOpMiddleware,
     nanos::Nanos,
     state::{InMemoryState, NotKeyed},
 };
 use muster_proto::{
+    backoff::Backoff,
     ids::RunId,
     message::{Allowance, Charge, Health, Signal},
     model::{Api, Model},
@@ -22,7 +23,7 @@ const LONGEST_HOLD: Duration = Duration::from_secs(600);
 /// Fewer failures in a row than this are one request's trouble, and slow nobody else.
 const OUTAGE_AFTER: u32 = 3;
 
-pub struct Gate {
+pub struct RateLimiter {
     model: Model,
     /// Moved by the caller, which keeps this free of I/O.
     clock: FakeRelativeClock,
@@ -54,19 +55,20 @@ struct Flight {
 struct Pace {
     per_minute: u32,
     burst: NonZeroU32,
-    limiter: RateLimiter<NotKeyed, InMemoryState, FakeRelativeClock, NoOpMiddleware<Nanos>>,
+    bucket: governor::RateLimiter<NotKeyed, InMemoryState, FakeRelativeClock, NoOpMiddleware<Nanos>>,
 }
 
 impl Pace {
     fn new(per_minute: u32, clock: &FakeRelativeClock) -> Option<Self> {
         let period = Duration::try_from_secs_f64(60.0 / (f64::from(per_minute) * PACE)).ok()?;
         let burst = NonZeroU32::new(BURST.div_duration_f64(period).ceil() as u32)?;
-        let limiter = RateLimiter::direct_with_clock(Quota::with_period(period)?.allow_burst(burst), clock.clone());
-        Some(Self { per_minute, burst, limiter })
+        let bucket =
+            governor::RateLimiter::direct_with_clock(Quota::with_period(period)?.allow_burst(burst), clock.clone());
+        Some(Self { per_minute, burst, bucket })
     }
 }
 
-impl Gate {
+impl RateLimiter {
     pub fn new(model: Model) -> Self {
         let clock = FakeRelativeClock::default();
         let pace = |limit: Option<NonZeroU32>| Pace::new(limit?.get(), &clock);
@@ -100,7 +102,7 @@ impl Gate {
         let Some(pace) = &self.tokens else { return self.debt = 0 };
         let instalment = i64::from(pace.burst.get() / 16).max(1);
         while let Some(tokens) = NonZeroU32::new(self.debt.clamp(0, instalment) as u32)
-            && matches!(pace.limiter.check_n(tokens), Ok(Ok(())))
+            && matches!(pace.bucket.check_n(tokens), Ok(Ok(())))
         {
             self.debt -= i64::from(tokens.get());
         }
@@ -121,7 +123,7 @@ impl Gate {
 
     /// Takes rate capacity for a call, if there is some now.
     pub fn enter(&mut self, run: &RunId, input: u64, output_limit: u64) -> bool {
-        if !self.is_open() || self.requests.as_ref().is_some_and(|pace| pace.limiter.check().is_err()) {
+        if !self.is_open() || self.requests.as_ref().is_some_and(|pace| pace.bucket.check().is_err()) {
             return false;
         }
         let tokens = match self.model.served_by_openai() {
@@ -178,9 +180,7 @@ impl Gate {
             self.era += 1;
             self.window = (self.window.min((self.in_flight.len() + 1) as f64) / 2.0).max(1.0);
             if asked.is_none() {
-                self.hold(
-                    Duration::from_secs(1 << self.slowdowns_in_a_row.min(6)).mul_f64(0.5 + fastrand::f64() / 2.0),
-                );
+                self.hold(Backoff::seconds(1, 64).wait(self.slowdowns_in_a_row).mul_f64(0.5 + fastrand::f64() / 2.0));
             }
             self.slowdowns_in_a_row += 1;
         }
@@ -226,18 +226,18 @@ mod tests {
 
     use super::*;
 
-    fn gate(requests: u32, tokens: u32) -> Gate {
+    fn limiter(requests: u32, tokens: u32) -> RateLimiter {
         let (requests_per_minute, tokens_per_minute) = (NonZeroU32::new(requests), NonZeroU32::new(tokens));
-        Gate::new(Model { requests_per_minute, tokens_per_minute, ..Model::default() })
+        RateLimiter::new(Model { requests_per_minute, tokens_per_minute, ..Model::default() })
     }
 
     /// The milliseconds at which calls of `tokens` get through in a minute, when they are estimated at `guess`.
-    fn minute(mut gate: Gate, guess: u64, tokens: u64, signal: Signal) -> Vec<u64> {
+    fn minute(mut limiter: RateLimiter, guess: u64, tokens: u64, signal: Signal) -> Vec<u64> {
         let (run, mut times) = (RunId::generate(), Vec::new());
         for ms in (0..60_000).step_by(10) {
-            gate.advance(Duration::from_millis(ms));
-            while gate.enter(&run, guess, 0) {
-                gate.leave(&run, Charge::Used(Usage { input: tokens, ..Usage::default() }), &signal);
+            limiter.advance(Duration::from_millis(ms));
+            while limiter.enter(&run, guess, 0) {
+                limiter.leave(&run, Charge::Used(Usage { input: tokens, ..Usage::default() }), &signal);
                 times.push(ms);
             }
         }
@@ -246,39 +246,39 @@ mod tests {
 
     #[test]
     fn requests_are_paced_evenly_from_the_start() {
-        let times = minute(gate(600, 0), 1, 1, Signal::default());
+        let times = minute(limiter(600, 0), 1, 1, Signal::default());
         assert_eq!((times.len(), times.iter().filter(|ms| **ms < 1000).count()), (592, 14));
     }
 
     #[test]
     fn tokens_are_paced_on_what_was_used_however_wrong_the_estimate() {
         for guess in [100, 1000, 3000] {
-            let calls = minute(gate(0, 600_000), guess, 1000, Signal::default()).len();
+            let calls = minute(limiter(0, 600_000), guess, 1000, Signal::default()).len();
             assert!((585..=600).contains(&calls), "{calls} calls at a guess of {guess}");
         }
     }
 
     #[test]
     fn a_call_larger_than_the_burst_gets_through() {
-        assert_eq!(minute(gate(0, 60_000), 25_000, 25_000, Signal::default()).len(), 3);
+        assert_eq!(minute(limiter(0, 60_000), 25_000, 25_000, Signal::default()).len(), 3);
     }
 
     #[test]
     fn a_lower_limit_in_the_headers_is_followed() {
         let signal = Signal { requests: Allowance { limit: Some(60), ..Allowance::default() }, ..Signal::default() };
-        assert_eq!(minute(gate(6000, 0), 1, 1, signal).len(), 60);
+        assert_eq!(minute(limiter(6000, 0), 1, 1, signal).len(), 60);
     }
 
     #[test]
     fn a_wave_of_429s_slows_the_fleet_once() {
-        let mut gate = gate(0, 0);
+        let mut limiter = limiter(0, 0);
         let runs: Vec<RunId> = (0..16).map(|_| RunId::generate()).collect();
-        assert!(runs.iter().all(|run| gate.enter(run, 1, 1)));
+        assert!(runs.iter().all(|run| limiter.enter(run, 1, 1)));
         let throttled = Signal { health: Health::Throttled, retry_after_ms: Some(2000), ..Signal::default() };
-        runs.iter().for_each(|run| gate.leave(run, Charge::Nothing, &throttled));
-        gate.advance(Duration::from_millis(1999));
-        assert!(!gate.is_open());
-        gate.advance(Duration::from_millis(2000));
-        assert_eq!(runs.iter().filter(|run| gate.enter(run, 1, 1)).count(), 8);
+        runs.iter().for_each(|run| limiter.leave(run, Charge::Nothing, &throttled));
+        limiter.advance(Duration::from_millis(1999));
+        assert!(!limiter.is_open());
+        limiter.advance(Duration::from_millis(2000));
+        assert_eq!(runs.iter().filter(|run| limiter.enter(run, 1, 1)).count(), 8);
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use muster_proto::{
-    ids::Name,
+    ids::CampaignName,
     statistics::share,
     status::{Cause, Failure, Pause, Reason, Status},
     text::headline,
@@ -54,7 +54,7 @@ fn is_untried(failure: &Failure) -> bool {
 }
 
 impl Core {
-    fn tally(&self, name: &Name) -> Tally {
+    fn tally(&self, name: &CampaignName) -> Tally {
         let (mut tally, rollout) = (Tally::default(), self.state.campaigns[name].rollout);
         for (key, task) in self.state.tasks_of(name) {
             match (self.status(name, task), &task.end) {
@@ -81,7 +81,7 @@ impl Core {
         tally
     }
 
-    pub fn judge_failures(&mut self, name: &Name) {
+    pub fn judge_failures(&mut self, name: &CampaignName) {
         let (tally, most) = (self.tally(name), self.state.campaigns[name].budget.failure_share);
         // A failure ends its run soonest, so runs under way, and tasks that wait for a recipe, count as passing.
         let failing =
@@ -92,7 +92,7 @@ impl Core {
         }
     }
 
-    pub fn judge_baselines(&mut self, name: &Name) {
+    pub fn judge_baselines(&mut self, name: &CampaignName) {
         if self.state.campaigns[name].baselines_accepted {
             return;
         }
@@ -114,7 +114,7 @@ impl Core {
     }
 
     /// How many more tasks may start in this wave. When it is over, the next begins or the campaign pauses.
-    pub fn room_in_wave(&mut self, name: &Name) -> usize {
+    pub fn room_in_wave(&mut self, name: &CampaignName) -> usize {
         let campaign = &self.state.campaigns[name];
         // The last wave has no limit, and holds most of the tasks, so it is spared the count.
         let waves = campaign.waves.as_ref().filter(|waves| campaign.rollout.wave < waves.percent.len());
@@ -142,7 +142,7 @@ impl Core {
     }
 
     /// Gives the number of tasks that have not started.
-    pub fn next_wave(&mut self, name: &Name, by: &str) -> usize {
+    pub fn next_wave(&mut self, name: &CampaignName, by: &str) -> usize {
         let old = self.state.campaigns[name].rollout;
         let next = Rollout { wave: old.wave + 1, waits: false, judged_from: self.now.wall, ..old };
         self.change_campaign(name, |campaign| campaign.rollout = next);

@@ -26,7 +26,7 @@ const LONGEST_INSTRUCTION: usize = 200_000;
 /// A worker that does not know one of its keys refuses it: to ignore a check would be to pass it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Work {
+pub struct TaskSpec {
     pub instruction: Option<String>,
     pub sandbox: Sandbox,
     pub files: Arc<BTreeMap<String, Blob>>,
@@ -66,12 +66,12 @@ impl Agent {
 /// One task's view of the work: its row over its profile over the campaign.
 #[derive(Clone, Copy)]
 pub struct Layers<'a> {
-    work: &'a Work,
+    work: &'a TaskSpec,
     pub profile: Option<&'a Profile>,
     repo: &'a Repo,
 }
 
-impl Work {
+impl TaskSpec {
     pub fn commands(&self, phase: Phase) -> &Commands {
         match phase {
             Phase::OnlyIf => &self.only_if,
@@ -202,12 +202,12 @@ impl<'a> Layers<'a> {
     }
 
     /// The work with nothing left to choose.
-    pub fn resolve(self) -> Work {
+    pub fn resolve(self) -> TaskSpec {
         let files = match self.profile.is_some_and(|profile| !profile.files.is_empty()) {
             true => Arc::new(self.files().into_iter().map(|(name, content)| (name.clone(), content.clone())).collect()),
             false => self.work.files.clone(),
         };
-        Work {
+        TaskSpec {
             instruction: self.instruction(),
             sandbox: Sandbox { env: self.env(), ..self.sandbox() },
             files,

@@ -6,19 +6,19 @@ use std::{
 };
 
 use muster_forge::{Forge, ForgeError, Retries};
-use muster_git::{Bench, Benches};
+use muster_git::{ScratchRepo, ScratchRepos};
 use muster_proto::config::Config;
 
-pub struct Outside {
+pub struct Remotes {
     pub config: Config,
     retries: Retries,
     forges: Mutex<HashMap<String, Arc<Forge>>>,
-    benches: OnceLock<Benches>,
+    scratch_repos: OnceLock<ScratchRepos>,
 }
 
-impl Outside {
+impl Remotes {
     pub fn new(config: &Config, retries: Retries) -> Self {
-        Self { config: config.clone(), retries, forges: Mutex::default(), benches: OnceLock::new() }
+        Self { config: config.clone(), retries, forges: Mutex::default(), scratch_repos: OnceLock::new() }
     }
 
     pub fn forge(&self, name: &str) -> Result<Arc<Forge>, ForgeError> {
@@ -31,13 +31,13 @@ impl Outside {
         Ok(forges[name].clone())
     }
 
-    pub fn bench(&self) -> Result<Bench<'_>, ForgeError> {
-        if let Some(benches) = self.benches.get() {
-            return Ok(benches.open()?);
+    pub fn scratch(&self) -> Result<ScratchRepo<'_>, ForgeError> {
+        if let Some(scratch_repos) = self.scratch_repos.get() {
+            return Ok(scratch_repos.open()?);
         }
-        let benches = Benches::new(&self.config.state_dir.join("publishing"), &self.config.network);
-        let benches =
-            benches.map_err(|error| ForgeError::Permanent(format!("the coordinator has no room for git: {error}")))?;
-        Ok(self.benches.get_or_init(|| benches).open()?)
+        let scratch_repos = ScratchRepos::new(&self.config.state_dir.join("publishing"), &self.config.network);
+        let scratch_repos = scratch_repos
+            .map_err(|error| ForgeError::Permanent(format!("the coordinator has no room for git: {error}")))?;
+        Ok(self.scratch_repos.get_or_init(|| scratch_repos).open()?)
     }
 }

@@ -1,9 +1,9 @@
-//! The record of one task's request, and what follows from it.
+//! The record of one task's pull request, and what follows from it.
 
 use std::{collections::BTreeSet, time::Duration};
 
 use jiff::Timestamp;
-use muster_forge::{Branches, Mergeable, ObservedState};
+use muster_forge::{Mergeable, ObservedState, PullBranches};
 use muster_proto::{
     ids::RunId,
     message::Redo,
@@ -16,7 +16,7 @@ const STUCK_AFTER: u32 = 6;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Request {
+pub struct PullRecord {
     /// Empty for a plain git remote.
     pub forge: String,
     /// A digest of the repository, which a row of `tasks` can change.
@@ -24,7 +24,7 @@ pub struct Request {
     pub branch: String,
     /// It was published with `--approved`, so its updates wait for approval too.
     pub approved_only: bool,
-    pub want: Option<Want>,
+    pub want: Option<DesiredState>,
     pub attempts: u32,
     pub not_before: Option<Timestamp>,
     /// Why the last want was given up.
@@ -52,7 +52,7 @@ pub struct Request {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Want {
+pub enum DesiredState {
     /// This run's result, and no later one.
     Publish(RunId),
     Merge(Merging),
@@ -71,7 +71,7 @@ pub struct Merging {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Pushed {
-    pub place: Branches,
+    pub place: PullBranches,
     pub run: RunId,
     pub base_commit: String,
     pub commit: String,
@@ -102,7 +102,7 @@ pub struct Clock {
     pub timeout: Duration,
 }
 
-impl Request {
+impl PullRecord {
     pub fn state(&self) -> PullState {
         match (&self.seen, &self.pushed, &self.want) {
             (Some(seen), ..) => seen.state,
@@ -117,7 +117,7 @@ impl Request {
     }
 
     pub fn wants_publishing(&self) -> bool {
-        matches!(self.want, Some(Want::Publish(_)))
+        matches!(self.want, Some(DesiredState::Publish(_)))
     }
 
     /// Whether what is wanted is its first publication, which is all that a pause stops.
