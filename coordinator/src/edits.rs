@@ -187,7 +187,9 @@ impl Core {
         } else {
             let note = self.learning.notes.get(key).cloned();
             self.go_on_from(key, Redo { is_cleared: is_success, is_rejected, ..Redo::new(from, None) }, Base::Pinned);
-            note.into_iter().for_each(|note| self.learning.notes.insert(key.clone(), note));
+            if let Some(note) = note {
+                self.learning.notes.insert(key.clone(), note);
+            }
             self.tighten_redo(key, before, now);
             self.change_task(key, |task| task.rung = rung);
         }
@@ -228,8 +230,8 @@ impl Core {
             }
             if loses_model {
                 self.change_unfinished_run(&key, |run| {
-                    (run.resumptions.edits, run.resumptions.models) =
-                        (run.resumptions.edits + 1, run.resumptions.models + 1);
+                    run.resumptions.edits += 1;
+                    run.resumptions.models += 1;
                 });
             }
         }
@@ -239,7 +241,9 @@ impl Core {
         let task = &self.state.tasks[key];
         if task.end.as_ref().is_some_and(|end| end.suspended.is_some()) {
             self.change_task(key, |task| {
-                task.end.iter_mut().flat_map(|end| &mut end.suspended).map(|it| &mut it.run).next().map_or((), change)
+                if let Some(suspended) = task.end.as_mut().and_then(|end| end.suspended.as_mut()) {
+                    change(&mut suspended.run);
+                }
             });
         } else if let Some(run) = task.run.as_ref().and_then(|run| self.state.runs.get_mut(run)) {
             change(run);

@@ -22,7 +22,7 @@ use crate::{
     route::Route,
 };
 
-/// A bench this old was left by a process that was killed.
+/// A scratch repository this old was left by a process that was killed.
 const ABANDONED: Duration = Duration::from_secs(2 * 3600);
 
 pub struct ScratchRepos {
